@@ -1,0 +1,6 @@
+defaults:
+  - data: default
+  - model: tagnn
+  - trainer: default
+  - logger: offline
+  - _self_

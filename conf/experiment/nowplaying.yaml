@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /data: paper
+  - override /model: tagnn
+data:
+  dataset: nowplaying

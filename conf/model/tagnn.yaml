@@ -1,0 +1,4 @@
+# @package _global_
+# The paper's model and recipe.
+model:
+  name: tagnn

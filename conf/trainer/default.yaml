@@ -1,0 +1,2 @@
+# The defaults: see python -m tagnn.train --help.
+{}

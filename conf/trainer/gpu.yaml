@@ -1,0 +1,2 @@
+accelerator: gpu
+workers: 4

@@ -1,0 +1,161 @@
+"""What all commands share: ``key=value`` arguments, ``--help``, and errors without a trace."""
+
+import difflib
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_origin
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from tagnn.config import Section, Settings
+from tagnn.errors import UserError
+
+S = TypeVar("S", bound=Section)
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def run(command: Callable[[S], object], schema: type[S], usage: str | None) -> None:
+    """Call ``command`` with the settings on the command line."""
+    arguments = sys.argv[1:]
+    if {"-h", "--help"} & set(arguments):
+        print(_help(schema, usage or ""))
+        return
+    try:
+        command(parse(schema, arguments))
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def command_line(module: str, *arguments: str) -> str:
+    return shlex.join(["python", "-m", module, *arguments])
+
+
+def parse(schema: type[S], arguments: Sequence[str]) -> S:
+    """Hydra composes the config groups. All other values are taken literally, and typed by the schema."""
+    pairs, folder = _pairs(arguments)
+    tree: dict[str, Any] = {}
+    if issubclass(schema, Settings):
+        groups = _groups(folder)
+        tree = _compose({key: pairs.pop(key) for key in groups if key in pairs}, groups, folder)
+    fields = dict(_fields(schema))
+    for key, text in pairs.items():
+        if key not in fields:
+            raise UserError(_unknown(key, schema))
+        *sections, name = key.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = _value(text, fields[key])
+    try:
+        return schema.model_validate(tree)
+    except ValidationError as error:
+        raise UserError("\n".join(_problems(error, schema))) from None
+
+
+def _pairs(arguments: Sequence[str]) -> tuple[dict[str, str], Path | None]:
+    pairs = {}
+    words = iter(arguments)
+    for word in words:
+        key, equals, text = word.partition("=")
+        if key == "--config-dir":
+            text = text or next(words, "")
+        elif not equals:
+            raise UserError(f"{word!r} is not of the form key=value. Quote values with spaces; --help lists the keys.")
+        pairs[key.lstrip("+")] = text
+    folder = pairs.pop("--config-dir", None)
+    if folder is not None and not Path(folder).is_dir():
+        raise UserError(f"--config-dir: there is no folder {folder}.")
+    return pairs, Path(folder).resolve() if folder else None
+
+
+def _groups(folder: Path | None = None) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for file in sorted(CONF.glob("*/*.yaml")) + sorted(folder.glob("*/*.yaml") if folder else []):
+        options = groups.setdefault(file.parent.name, [])
+        if file.stem in options:
+            raise UserError(f"{file} has the name of a config that comes with tagnn, and would be ignored. Rename it.")
+        options.append(file.stem)
+    return groups
+
+
+def _compose(choices: dict[str, str], groups: dict[str, list[str]], folder: Path | None) -> dict[str, Any]:
+    from hydra import compose, initialize_config_dir
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    overrides = [f"hydra.searchpath=['file://{folder}']"] if folder else []
+    for group, option in choices.items():
+        if option not in groups[group]:
+            raise UserError(f"there is no {group}={option}. Choose from: {', '.join(groups[group])}.")
+        overrides.append(f"{'+' if group == 'experiment' else ''}{group}={option}")
+    try:
+        with initialize_config_dir(os.fspath(CONF), version_base="1.3"):
+            return cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(f"the config files can't be composed: {error}") from None
+
+
+def _fields(schema: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from _fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _value(text: str, field: FieldInfo) -> str | list[str] | None:
+    if get_origin(field.annotation) is list:
+        return [part.strip().strip("'\"") for part in text.removeprefix("[").removesuffix("]").split(",") if part]
+    return None if text == "null" and not field.is_required() else text
+
+
+def _unknown(key: str, schema: type[Section]) -> str:
+    keys = [name for name, _ in _fields(schema)] + (list(_groups()) if issubclass(schema, Settings) else [])
+    close = [name for name in keys if name.split(".")[-1] == key.split(".")[-1]] or difflib.get_close_matches(key, keys)
+    return f"unknown key {key}. " + (f"Did you mean {close[0]}? " if close else "") + "--help lists the keys."
+
+
+def _problems(error: ValidationError, schema: type[Section]) -> Iterator[str]:
+    for problem in error.errors():
+        key, reason = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            yield _unknown(key, schema)
+        elif problem["type"] == "missing":
+            yield f"{key}=... is required."
+        else:
+            yield f"{key}={problem['input']}: {reason}." if key else f"{reason}."
+
+
+def _help(schema: type[Section], usage: str) -> str:
+    lines = [usage.strip(), ""]
+    defaults: dict[str, Any] = {}
+    if issubclass(schema, Settings):
+        lines += [f"{'+' * (name == 'experiment')}{name}={'|'.join(options)}" for name, options in _groups().items()]
+        lines += ["--config-dir FOLDER adds config files of your own.", ""]
+        defaults = flattened(parse(schema, []).model_dump())
+    for key, field in _fields(schema):
+        default = "..." if field.is_required() else defaults.get(key, field.default)
+        lines.append(f"{f'{key}={default}'.removesuffix('None'):<36} {field.description}")
+    return "\n".join(lines)
+
+
+def flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys.
+
+    >>> flattened({"a": {"b": 1}, "c": 2})
+    {'a.b': 1, 'c': 2}
+    """
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

@@ -1,0 +1,242 @@
+"""Typed settings. Their defaults live here; the files in ``conf/`` are named diffs against them."""
+
+import codecs
+import hashlib
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+def duration_ms(text: str) -> int:
+    """Read a duration such as ``36h`` or ``7d``.
+
+    >>> duration_ms("1.5m")
+    90000
+    """
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text)
+    if not match:
+        raise ValueError("expected a share of the sessions, such as 0.05, or a duration, such as 36h or 7d")
+    return round(float(match[1]) * UNIT_MS[match[2]])
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short name for any JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _period(value: float | str) -> float | str:
+    try:
+        share = float(value)
+    except ValueError:
+        duration_ms(str(value))
+        return value
+    if not 0 < share < 0.5:
+        raise ValueError("a share of the sessions must lie between 0 and 0.5")
+    return share
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise ValueError(str(error)) from None
+
+
+Period = Annotated[float | str, AfterValidator(_period)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Targets = Literal["all", "last"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+    )
+
+
+class Columns(Section):
+    user: str | None = None
+    """The user's column. Unset: found by its usual names. 'none': don't use one."""
+    session: str | None = None
+    """The session's column, likewise."""
+    item: str | None = None
+    """The item's column."""
+    time: str | None = None
+    """The time's column."""
+
+
+class LogSettings(Section):
+    """How the rows of a log become events in sessions, for training and for requests alike."""
+
+    columns: Columns = Columns()
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    """The encoding of text files."""
+    time_format: str | None = None
+    """s, ms, us, ns, excel or a strptime pattern. Unset: told from the values."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read 03/04/2024, where no date in the log decides it."""
+    where: str | None = None
+    """A Spark SQL condition on the log's own columns; other rows are left out."""
+    max_bad_rows: NonNegativeInt = 0
+    """How many unreadable rows to set aside before the job stops."""
+    anonymous_users: list[str] = []
+    """User ids that stand for no user, such as [guest,-1]."""
+    session_gap: PositiveFloat = 1800
+    """A longer silence, in seconds, ends a session where the log has none of its own."""
+
+
+class DataSettings(LogSettings):
+    path: str | None = None
+    """The log: a file, folder, glob or URI."""
+    table: str | None = None
+    """A Spark table to read instead of a path."""
+    dataset: Literal["tmall", "30music", "nowplaying"] | None = None
+    """One of the paper's datasets: gives the path its default."""
+    prepared: str | None = None
+    """Where prepared data is written and read. Unset: a folder under prepared/."""
+    drop_duplicates: Literal["none", "files", "rows"] = "none"
+    """Drop files that repeat an earlier file, or every exact repeat of an event."""
+    sample_users: PositiveInt | None = None
+    """Keep a seeded sample of this many users, before the filters."""
+    min_item_support: PositiveInt = 5
+    """Items with fewer events are dropped."""
+    min_user_sessions: PositiveInt = 1
+    """Users with fewer sessions are dropped."""
+    split: Literal["time", "last_session", "none"] = "time"
+    """What is held out. 'none' holds out nothing, for looking at samples."""
+    validation: Period = 0.05
+    """The time split's validation period: a share of the sessions, or a duration such as 2d."""
+    test: Period = 0.05
+    """The time split's test period, likewise."""
+    train_targets: Targets = "all"
+    """Train on every prefix of a session, or on its longest only."""
+    test_targets: Targets = "all"
+    """The same for validation and test."""
+    targets_since: str | None = None
+    """Only sessions from this ISO date, or this long before the log's end (30d), give training samples."""
+    max_samples: PositiveInt | None = None
+    """Keep at most this many samples of each split, the latest."""
+    max_user_samples: PositiveInt = 10_000
+    """Keep at most this many samples of one user in each split, the latest."""
+    seed: NonNegativeInt = 0
+    """Seeds the user sample, the choice of validation sessions and the mixing of samples."""
+
+
+class GraphSettings(Section):
+    neighbours: PositiveInt = 120
+    """The paper's k: how many similar sessions make the neighbour graph."""
+    candidates: Annotated[int, Field(gt=0, le=100_000)] = 1000
+    """The paper's m: how many recent sessions are compared."""
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The least similarity (Eq. 15) of a neighbour."""
+    hops: PositiveInt = 1
+    """How far around the prefix graphs are stored. Follows model.steps unless set."""
+    max_positions: PositiveInt = 200
+    """The model reads out this many of the prefix's latest events."""
+    max_session: PositiveInt = 200
+    """A prefix, and a session as a neighbour, count by this many of their latest events."""
+    max_history: NonNegativeInt = 2000
+    """A user's history counts by this many of its latest events."""
+
+
+class ModelSettings(Section):
+    name: str = "tagnn"
+    """Names the run."""
+    dim: PositiveInt = 100
+    """The size d of item vectors."""
+    steps: PositiveInt = 1
+    """Steps of message passing."""
+    time_aware: bool = True
+    """Use the time-aware matrices (Eq. 1-3)."""
+    neighbours: bool = True
+    """Use the neighbour graph (Eq. 15-17)."""
+
+
+class Recipe(Section):
+    loss: Literal["binary_cross_entropy", "cross_entropy"] = "binary_cross_entropy"
+    """binary_cross_entropy is the paper's Eq. 21."""
+    learning_rate: PositiveFloat = 0.01
+    """Adam's rate."""
+    weight_decay: NonNegativeFloat = 0
+    """Decoupled weight decay."""
+    batch_size: PositiveInt = 256
+    """Samples a step, over all ranks together."""
+    patience: PositiveInt = 3
+    """Stop after this many validations without a better one."""
+    validation_samples: PositiveInt = 20_000
+    """Validation scores a seeded sample of at most this size."""
+
+
+class TrainerSettings(Section):
+    max_epochs: PositiveInt = 30
+    """The most passes over the training samples."""
+    max_steps: PositiveInt | None = None
+    """The most steps."""
+    val_check_interval: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of an epoch between validations."""
+    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
+    """'auto' takes a CUDA GPU if there is one."""
+    devices: PositiveInt = 1
+    """Processes on each node."""
+    num_nodes: PositiveInt = 1
+    """Machines."""
+    precision: Literal["auto", "32", "32-true", "bf16-mixed"] = "auto"
+    """'auto' takes bf16 where the hardware has it."""
+    workers: NonNegativeInt = 0
+    """Loader processes for each rank."""
+    checkpoint_seconds: NonNegativeFloat = 300
+    """The time between checkpoints. Each validation also writes one."""
+    enable_progress_bar: bool = True
+    """Show progress bars."""
+
+
+class LoggerSettings(Section):
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    """Whether W&B writes to the run's folder, to its server, or not at all."""
+    project: str = "tagnn"
+    """The W&B project."""
+    entity: str | None = None
+    """The W&B team."""
+
+
+class Settings(Section):
+    """All that preparing and training take."""
+
+    data: DataSettings = DataSettings()
+    graph: GraphSettings = GraphSettings()
+    model: ModelSettings = ModelSettings()
+    train: Recipe = Recipe()
+    trainer: TrainerSettings = TrainerSettings()
+    logger: LoggerSettings = LoggerSettings()
+    output: str | None = None
+    """The run's folder. Unset: one under runs/, named from the settings."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the weights, the order of samples, negatives and dropout."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.data.path and self.data.table:
+            raise ValueError("set data.path or data.table, not both")
+        return self
+
+    def graph_for_model(self) -> GraphSettings:
+        """The graph settings, with those left unset following what the model needs."""
+        return GraphSettings.model_validate({"hops": self.model.steps} | self.graph.model_dump(exclude_unset=True))

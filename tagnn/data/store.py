@@ -1,0 +1,155 @@
+"""The stored corpus: sessions, items and users, as Arrow parts that executors write and readers memory-map."""
+
+import bisect
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from tagnn.data.location import Listing, Location
+from tagnn.errors import UserError
+from tagnn.graphs.index import Index
+from tagnn.graphs.kernel import Array
+from tagnn.graphs.samples import offsets_of
+
+UNKNOWN = -1
+_NUMBERS = pa.large_list(pa.int32())
+SCHEMAS = {
+    "sessions": pa.schema(
+        {
+            "id": pa.large_string(),
+            "user": pa.int32(),
+            "end": pa.int64(),
+            "distinct": pa.int32(),
+            "items": _NUMBERS,
+            "times": pa.large_list(pa.int64()),
+        }
+    ),
+    "items": pa.schema(
+        {"id": pa.large_string(), "fitted": pa.int64(), "events": pa.int64(), "sessions": _NUMBERS, "places": _NUMBERS}
+    ),
+    "users": pa.schema({"id": pa.large_string(), "sessions": _NUMBERS}),
+}
+
+
+def write_part(folder: Location, table: str, part: int, columns: dict[str, object]) -> None:
+    batch = pa.table(columns, SCHEMAS[table]).combine_chunks()
+    with (folder / f"{table}-{part:05}.arrow").create() as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_table(batch)
+
+
+class Ids:
+    """The log's own ids. Items and users are numbered in the order of these, so a search finds them in place."""
+
+    def __init__(self, ids: pa.ChunkedArray) -> None:
+        self.ids = ids
+        self.number = lru_cache(1 << 17)(self._number)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def _number(self, name: str) -> int:
+        place = bisect.bisect_left(self.ids, name, key=lambda scalar: scalar.as_py())
+        return place if place < len(self) and self.ids[place].as_py() == name else UNKNOWN
+
+    def numbers(self, names: pa.Array) -> Array:
+        coded = names.dictionary_encode()
+        known = np.array([*map(self.number, coded.dictionary.to_pylist()), UNKNOWN], np.int32)
+        return known[coded.indices.fill_null(-1).to_numpy()]
+
+    def names(self, numbers: Array) -> pa.Array:
+        return self.ids.take(numbers).combine_chunks().cast(pa.string())
+
+
+class Store:
+    """One local part is mapped as it is. Others are first laid end to end in ``scratch``, which processes can share."""
+
+    def __init__(self, folder: Location, files: Listing, scratch: str | None = None) -> None:
+        if faults := folder.faults(files):
+            raise UserError(f"{faults[0]}. Copy or prepare the folder again.")
+        self.folder, self.files, self._shared_scratch = folder, files, scratch
+        self.tables = {
+            table: pa.concat_tables(
+                [schema.empty_table(), *(self._mapped(name) for name in sorted(files) if name.startswith(table))]
+            )
+            for table, schema in SCHEMAS.items()
+        }
+        self.items, self.users = Ids(self.tables["items"]["id"]), Ids(self.tables["users"]["id"])
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(
+            session_user=self.column("sessions", "user"),
+            session_end=self.column("sessions", "end"),
+            session_distinct=self.column("sessions", "distinct"),
+            session_offsets=self._offsets("sessions", "items"),
+            items=self.column("sessions", "items"),
+            times=self.column("sessions", "times"),
+            item_offsets=self._offsets("items", "sessions"),
+            postings=self.column("items", "sessions"),
+            posting_places=self.column("items", "places"),
+            user_offsets=self._offsets("users", "sessions"),
+            user_sessions=self.column("users", "sessions"),
+        )
+
+    def column(self, table: str, name: str) -> Array:
+        """A column's numbers; those of a list column, end to end."""
+        column = self.tables[table][name]
+        nested = pa.types.is_large_list(column.type)
+        dtype = np.int64 if (column.type.value_type if nested else column.type) == pa.int64() else np.int32
+        parts = [(chunk.values if nested else chunk).to_numpy() for chunk in column.chunks]
+        return self._joined(f"{table}.{name}", [part for part in parts if len(part)], dtype)
+
+    def _offsets(self, table: str, name: str) -> Array:
+        parts = [chunk.offsets.to_numpy() for chunk in self.tables[table][name].chunks if len(chunk)]
+        parts = parts or [np.zeros(1, np.int64)]
+        bases = offsets_of(np.array([part[-1] for part in parts]))
+
+        def shifted() -> Iterator[Array]:
+            yield parts[0]
+            yield from (part[1:] + base for part, base in zip(parts[1:], bases[1:], strict=False))
+
+        return _frozen(parts[0]) if len(parts) == 1 else self._spilled(f"{table}.offsets", shifted(), np.int64)
+
+    def _joined(self, name: str, parts: list[Array], dtype: type) -> Array:
+        if len(parts) > 1:
+            return self._spilled(name, iter(parts), dtype)
+        return _frozen(parts[0] if parts else np.empty(0, dtype))
+
+    def _spilled(self, name: str, parts: Iterator[Array], dtype: type) -> Array:
+        target = self._scratch / name
+        with (self._scratch / "lock").locked(quiet=True):
+            if not target.exists():
+                with target.create() as file:
+                    for part in parts:
+                        file.write(part)
+        return _frozen(np.frombuffer(pa.memory_map(target.path).read_buffer(), dtype))
+
+    def _mapped(self, name: str) -> pa.Table:
+        file = self.folder / name
+        if not file.is_local:
+            with (self._scratch / "lock").locked(quiet=True):
+                if not (self._scratch / name).exists():
+                    file.copy_to(self._scratch / name)
+            file = self._scratch / name
+        try:
+            return pa.ipc.open_file(pa.memory_map(file.path)).read_all()
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"{self.folder / name} is damaged ({error}). Copy or prepare the folder again.") from None
+
+    @cached_property
+    def _scratch(self) -> Location:
+        if self._shared_scratch:
+            return Location.of(self._shared_scratch) / hashlib.sha256(os.fsencode(str(self.folder))).hexdigest()[:16]
+        self._own_scratch = tempfile.TemporaryDirectory(prefix="tagnn-")
+        return Location.of(self._own_scratch.name)
+
+
+def _frozen(array: Array) -> Array:
+    """Numba compiles anew for a writable array."""
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,44 @@
+"""Score stored samples, each exactly once, on any number of ranks."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+from lightning_utilities.core.apply_func import apply_to_collection
+from tqdm import tqdm
+
+from tagnn.data.stream import SampleStream
+from tagnn.evaluation.metrics import CUTOFFS, DEPTH, Metrics, ranks_of, summarise
+from tagnn.models.batch import Batch, collate
+from tagnn.models.tagnn import TAGNN
+
+_BATCH_SAMPLES = 256
+
+
+def own_batches(
+    model: TAGNN, stream: SampleStream, limit: int | None = None, label: str | None = None
+) -> Iterator[Batch]:
+    """This rank's turns of the stream's first ``limit`` samples. Batches are the same for any number of ranks."""
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    size = min(len(stream), limit or len(stream))
+    starts = range(0, size, _BATCH_SAMPLES)[rank::ranks]
+    for start in tqdm(starts, label, leave=False, disable=True if rank or not label else None):
+        batch = collate(stream.read(0, start, min(size, start + _BATCH_SAMPLES)), model.settings)
+        yield apply_to_collection(batch, torch.Tensor, torch.Tensor.to, model.embedding.device)
+
+
+@torch.no_grad()
+def score(model: TAGNN, stream: SampleStream, limit: int | None = None, label: str | None = None) -> Metrics:
+    """In fp32, whatever the precision of training."""
+    was_training, catalogue = model.training, model.eval().catalogue()
+    counts = torch.zeros(DEPTH + len(catalogue), dtype=torch.int64, device=catalogue.device)
+    rank_counts, recommended = counts[:DEPTH], counts[DEPTH:]
+    for batch in own_batches(model, stream, limit, label):
+        assert batch.target is not None
+        ranking = model.rank(batch, catalogue, DEPTH)
+        rank_counts += torch.bincount(ranks_of(batch.target, ranking) - 1, minlength=DEPTH)
+        recommended[ranking.items[:, : CUTOFFS[-1]]] = 1
+    if dist.is_initialized():
+        dist.all_reduce(counts)
+    model.train(was_training)
+    return summarise(rank_counts, recommended)

@@ -1,0 +1,1 @@
+"""Neighbour search and the sample builder: NumPy and Numba, with no torch and no Spark."""

@@ -1,0 +1,68 @@
+"""The corpus as flat arrays: its sessions, and which of them hold each item and belong to each user."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tagnn.graphs.kernel import Array, first_at_least, kernel
+
+ANONYMOUS = -1
+
+
+class Index(NamedTuple):
+    """Sessions are numbered in the order of their ends, so every list of them is sorted by end time."""
+
+    session_user: Array
+    session_end: Array
+    session_distinct: Array  # distinct items among its latest ``max_session`` events
+    session_offsets: Array  # into ``items`` and ``times``
+    items: Array
+    times: Array
+    item_offsets: Array  # into ``postings`` and ``posting_places``
+    postings: Array  # the sessions that hold an item and may be neighbours
+    posting_places: Array  # where in that session the item last occurs
+    user_offsets: Array  # into ``user_sessions``
+    user_sessions: Array
+
+
+class History(NamedTuple):
+    """A user's latest events, oldest first."""
+
+    items: Array
+    times: Array
+    sessions_ago: Array  # 0 for the latest session
+
+
+@kernel
+def ended_before(index: Index, cutoff: int) -> int:
+    """The horizon of a cut-off: sessions numbered below it ended strictly earlier, and only they may be seen."""
+    return first_at_least(index.session_end, 0, len(index.session_end), cutoff)
+
+
+@kernel
+def visible_postings(index: Index, item: int, horizon: int) -> tuple[int, int]:
+    start = index.item_offsets[item]
+    return start, first_at_least(index.postings, start, index.item_offsets[item + 1], horizon)
+
+
+@kernel
+def latest_events(index: Index, session: int, limit: int) -> tuple[int, int]:
+    stop = index.session_offsets[session + 1]
+    return max(index.session_offsets[session], stop - limit), stop
+
+
+@kernel
+def history_of(index: Index, user: int, horizon: int, limit: int) -> History:
+    items, times, sessions_ago = np.empty(limit, np.int32), np.empty(limit, np.float64), np.empty(limit, np.int32)
+    free = limit
+    if user != ANONYMOUS:
+        oldest = index.user_offsets[user]
+        latest = first_at_least(index.user_sessions, oldest, index.user_offsets[user + 1], horizon) - 1
+        place = latest
+        while place >= oldest and free > 0:
+            start, stop = latest_events(index, index.user_sessions[place], free)
+            for event in range(stop - 1, start - 1, -1):
+                free -= 1
+                items[free], times[free], sessions_ago[free] = index.items[event], index.times[event], latest - place
+            place -= 1
+    return History(items[free:], times[free:], sessions_ago[free:])

@@ -1,0 +1,61 @@
+"""The layers that TA-GNN's two branches share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tagnn.models.batch import Graph, Prefixes
+
+
+class GatedGraph(nn.Module):
+    """Eq. 8-10 and 16, over ``matrices`` adjacency matrices whose diagonals are 1."""
+
+    def __init__(self, dim: int, matrices: int, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+        self.message_weight = nn.Parameter(torch.empty(matrices, dim, dim))  # W_T, W_G or W_N
+        self.message_bias = nn.Parameter(torch.empty(matrices, dim))
+        self.from_message = nn.Parameter(torch.empty(matrices, dim, 3 * dim))  # W_z, W_r, W_o
+        self.gates_from_state = nn.Linear(dim, 2 * dim, bias=False)  # U_z, U_r
+        self.new_from_state = nn.Linear(dim, dim, bias=False)  # U_o
+
+    def forward(self, vectors: Tensor, graph: Graph) -> Tensor:
+        """[items, d] -> [nodes, d]"""
+        # (A H W + b) W_z = (A H)(W W_z) + b W_z: aggregate first, and multiply once.
+        weight = (self.message_weight @ self.from_message).flatten(0, 1)
+        bias = self.message_bias.flatten() @ self.from_message.flatten(0, 1)
+        state = vectors.index_select(0, graph.nodes)
+        for step in range(self.steps):
+            sources, ends = (torch.cat([vectors, state]), graph.later_ends) if step else (vectors, graph.ends)
+            sums = [
+                F.embedding_bag(ends, sources, graph.offsets, mode="sum", per_sample_weights=weights)
+                for weights in (graph.weights if len(graph.weights) else [None])
+            ]
+            rows = torch.cat([total.view(len(state), -1, state.shape[1]) for total in sums], 1) + state[:, None]
+            state = self._gated(torch.addmm(bias, rows.flatten(1), weight), state)
+        return state
+
+    def _gated(self, message: Tensor, state: Tensor) -> Tensor:
+        """Eq. 10. Unlike ``nn.GRUCell``, it resets before U_o and has no biases."""
+        gates, new = message.split([2 * state.shape[1], state.shape[1]], 1)
+        update, reset = torch.sigmoid(gates + self.gates_from_state(state)).chunk(2, 1)
+        new = torch.tanh(new + self.new_from_state(reset * state))
+        return state + update * (new - state)
+
+
+class ReadOut(nn.Module):
+    """Eq. 11-14 and 17: an attention-weighted sum over the positions, joined with the last state."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.from_last = nn.Linear(dim, dim)  # W_1, b_c
+        self.from_each = nn.Linear(dim, dim, bias=False)  # W_2
+        self.attention = nn.Parameter(torch.empty(dim))  # W_0
+
+    def forward(self, states: Tensor, prefixes: Prefixes) -> Tensor:
+        """[positions, d] -> [samples, 2d]"""
+        last = states.index_select(0, prefixes.last)
+        query = F.pad(self.from_last(last), (0, 0, 0, 1)).index_select(0, prefixes.owner)
+        alpha = (torch.sigmoid(query + self.from_each(states)) * self.attention).sum(1, keepdim=True)
+        pooled = states.new_zeros(len(last) + 1, states.shape[1]).index_add(0, prefixes.owner, alpha * states)
+        return torch.cat([pooled[:-1], last], 1)

@@ -1,0 +1,44 @@
+"""Train a model, score it, and write its model folder. The log is prepared first if need be.
+
+python -m tagnn.train data.path=LOG output=RUN
+python -m tagnn.train +experiment=tmall data.path=LOG
+python -m tagnn.train data.prepared=FOLDER trainer.devices=8 trainer.num_nodes=4
+"""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from tagnn import cli
+from tagnn.config import Settings
+from tagnn.errors import UserError
+
+
+def main(settings: Settings) -> None:
+    if not find_spec("pytorch_lightning"):
+        raise UserError("training needs Lightning. Install tagnn with its 'train' extra.")
+    from tagnn.training.inputs import prepared_for
+
+    prepared = prepared_for(settings, sys.argv[1:])
+    from tagnn.training.run import train
+
+    if result := train(settings, prepared):
+        folder, metrics = result
+        print(table(metrics))
+        print(f"Wrote {folder / 'metrics.json'} and {folder / 'model'}")
+        arguments = (f"model_dir={folder / 'model'}", "input=SESSIONS.csv", "output=recommendations.csv")
+        print("Next:", cli.command_line("tagnn.recommend", *arguments))
+
+
+def table(metrics: dict[str, Any]) -> str:
+    lines = [f"\n{'':<14}{'validation':>12}{'test':>12}"]
+    for name in metrics["test"]:
+        form = ">12," if name == "samples" else ">12.4f"
+        lines.append(f"{name:<14}{metrics['validation'][name]:{form}}{metrics['test'][name]:{form}}")
+    done = metrics["train"]
+    lines.append(f"{done['epochs']:.1f} epochs in {done['seconds']:.0f} s, {done['samples_per_second']:,.0f} samples/s")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    cli.run(main, Settings, __doc__)

@@ -1,0 +1,75 @@
+"""Find the prepared data that a training asks for, or have it prepared."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from tagnn.cli import command_line, flattened
+from tagnn.config import Settings
+from tagnn.data.location import Location
+from tagnn.data.prepared import MANIFEST, Prepared, finished, plan
+from tagnn.errors import UserError
+
+_JOB = "spark_jobs.prepare"
+_SOURCES = {"data.path", "data.table", "data.dataset", "data.prepared"}
+
+
+def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
+    """``arguments`` are the command line's, which the Spark job takes as they are."""
+    data, first_process = settings.data, "LOCAL_RANK" not in os.environ and "SLURM_PROCID" not in os.environ
+    if data.table and first_process and settings.trainer.num_nodes == 1:
+        _run_job(arguments)  # Only Spark can tell whether a table has changed.
+    target = Location.of(data.prepared) if data.prepared else None
+    if target and not data.path and (not data.dataset or (target / MANIFEST).exists()):
+        prepared = Prepared(target)
+        _check_agreement(settings, prepared)
+    else:
+        prepared = _current(settings, arguments)
+    _check_fit(settings, prepared)
+    return prepared
+
+
+def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
+    wanted = plan(settings.data, settings.graph_for_model())
+    if prepared := finished(wanted):
+        return prepared
+    if settings.trainer.num_nodes > 1:
+        raise UserError(f"the data is not prepared yet. Run this once, first:\n{command_line(_JOB, *arguments)}")
+    turn = Location.of(os.environ.get("TMPDIR", "/tmp")) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
+    with turn.locked():  # Under torchrun or Slurm, all ranks arrive here at once.
+        if not finished(wanted):
+            _run_job(arguments)
+    if not (prepared := finished(wanted)):
+        raise UserError(f"the log changed while it was being prepared into {wanted.target}. Run the command again.")
+    return prepared
+
+
+def _run_job(arguments: Sequence[str]) -> None:
+    if status := subprocess.call([sys.executable, "-m", _JOB, *arguments, "next_command=false"]):
+        raise SystemExit(status)  # The job has said why.
+
+
+def _check_agreement(settings: Settings, prepared: Prepared) -> None:
+    stored = flattened(prepared.manifest.settings.model_dump())
+    for key, value in flattened(settings.model_dump(include={"data", "graph"}, exclude_unset=True)).items():
+        if key not in _SOURCES and value != stored[key]:
+            raise UserError(
+                f"{prepared.folder} was prepared with {key}={stored[key]}, not {value}. "
+                "Leave that setting out, or add data.path=LOG to prepare it again."
+            )
+
+
+def _check_fit(settings: Settings, prepared: Prepared) -> None:
+    stored = prepared.manifest.settings
+    again = [f"data.path={stored.data.path or 'LOG'}", "data.prepared=NEW_FOLDER"]
+    changed = flattened(stored.model_dump(exclude_defaults=True))
+    again += [f"{key}={value}" for key, value in changed.items() if key not in _SOURCES]
+    needs = {f"graph.hops={settings.model.steps}": stored.graph.hops < settings.model.steps}
+    if missing := [setting for setting, lacking in needs.items() if lacking]:
+        command = command_line(_JOB, *again, *missing)
+        raise UserError(f"this model needs more than {prepared.folder} holds. Prepare it with:\n{command}")
+    if stored.data.split == "none":
+        raise UserError("data.split=none holds nothing out to validate on. Train with time or last_session.")
+    if faults := prepared.faults():
+        raise UserError(f"{faults[0]}. Prepare the data again:\n{command_line(_JOB, *again)}")

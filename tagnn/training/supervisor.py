@@ -1,0 +1,110 @@
+"""What happens between steps: progress, validation, checkpoints, and stopping all ranks together."""
+
+import math
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+import torch.distributed as dist
+from tqdm import tqdm
+
+from tagnn.errors import UserError
+from tagnn.evaluation.metrics import Metrics
+from tagnn.training.module import Training
+from tagnn.training.steps import Step
+
+CHOSEN_BY = "ndcg@20"
+_STEPS_A_CHECK = 10  # Ranks compare notes this often. In between, no step waits for the host.
+
+
+class Supervisor(pl.Callback):
+    def __init__(
+        self,
+        training: Training,
+        checkpoint: Path,
+        log: Callable[[Metrics], None],
+        validate: Callable[[], Metrics] | None,
+    ) -> None:
+        self.training, self.checkpoint, self.log_metrics, self.validate = training, checkpoint, log, validate
+        self.settings, self.state = training.settings, training.state
+        self._losses: list[torch.Tensor] = []
+        self._samples, self._signalled = 0, False
+
+    def on_train_start(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
+        self._clock = self._saved = time.monotonic()
+        shown = trainer.is_global_zero and self.settings.trainer.enable_progress_bar
+        self._bar = tqdm(
+            initial=self.state.step, total=self.training.last_step, unit="step", leave=False, disable=not shown or None
+        )
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's own handler exits with 0, and only on the rank that was signalled.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, _: pl.LightningModule, outputs: Any, batch: Step, __: int
+    ) -> None:
+        state, length = self.state, self.training.steps_an_epoch
+        state.step += 1
+        self._samples += batch.samples
+        self._losses.append(outputs["loss"])
+        self._bar.update()
+        checks = round(1 / self.settings.trainer.val_check_interval)
+        due = state.step * checks % length < checks or state.step == self.training.last_step
+        if not due and state.step % _STEPS_A_CHECK:
+            return
+        signalled, overdue = self._compare_notes(trainer)
+        if due and self.validate:
+            self._keep_if_best(trainer, self.validate())
+        if due or signalled or overdue:
+            if trainer.is_global_zero:
+                self.training.snapshot().save(self.checkpoint)
+            self._saved = time.monotonic()
+        if signalled:
+            trainer.strategy.barrier()
+            if trainer.is_global_zero:
+                tqdm.write(f"Stopped by SIGTERM, and saved at step {state.step}. The same command resumes.", sys.stderr)
+            raise SystemExit(128 + signal.SIGTERM)
+        self._clock = time.monotonic()
+
+    def on_train_end(self, *_: Any) -> None:
+        self._bar.close()
+
+    def _compare_notes(self, trainer: pl.Trainer) -> tuple[bool, bool]:
+        """Whether any rank was signalled, and whether a checkpoint is overdue."""
+        overdue = time.monotonic() - self._saved > self.settings.trainer.checkpoint_seconds
+        losses = torch.stack(self._losses).float() / trainer.world_size
+        notes = torch.cat([losses, losses.new_tensor([self._signalled, overdue])])
+        if trainer.world_size > 1:
+            dist.all_reduce(notes)
+        *means, signalled, overdue_ranks = notes.tolist()
+        for step, loss in enumerate(means, self.state.step - len(means) + 1):
+            if not math.isfinite(loss):
+                raise UserError(f"the loss is {loss} at step {step}. Lower train.learning_rate, with a new output.")
+        seconds, mean = time.monotonic() - self._clock, sum(means) / len(means)
+        self.state.seconds += seconds
+        self.state.samples += self._samples
+        self.log_metrics({"step": self.state.step, "loss": mean, "samples_per_second": self._samples / seconds})
+        self._bar.set_postfix_str(f"epoch {self.state.step / self.training.steps_an_epoch:.1f}, loss {mean:.3f}", False)
+        self._losses, self._samples = [], 0
+        return signalled > 0, overdue_ranks > 0
+
+    def _keep_if_best(self, trainer: pl.Trainer, metrics: Metrics) -> None:
+        state = self.state
+        best = metrics[CHOSEN_BY] > state.best_metrics.get(CHOSEN_BY, -1)
+        state.checks_since_best = 0 if best else state.checks_since_best + 1
+        if best:
+            state.best_metrics, state.best_step = metrics, state.step
+            state.best_weights = {name: t.to("cpu", copy=True) for name, t in self.training.model.state_dict().items()}
+        trainer.should_stop = state.checks_since_best >= self.settings.train.patience
+        self.log_metrics({"step": state.step} | {f"validation/{name}": value for name, value in metrics.items()})
+        if trainer.is_global_zero:
+            tqdm.write(
+                f"epoch {state.step / self.training.steps_an_epoch:5.2f}  step {state.step:>6}  validation "
+                f"recall@20 {metrics['recall@20']:.4f}  mrr@20 {metrics['mrr@20']:.4f}{'  best' * best}"
+            )
