@@ -28,7 +28,7 @@ _WRITTEN = "name string, number long, of long, samples long, size long, checksum
 
 
 class _Task(NamedTuple):
-    index: Location
+    store: Location
     files: Listing
     graph: GraphSettings
     seed: int
@@ -75,10 +75,10 @@ _open: dict[tuple[Location, GraphSettings], tuple[Store, Builder]] = {}
 
 def _builder(task: _Task) -> Builder:
     """Python workers outlive their tasks, so each opens the index once."""
-    key = (task.index, task.graph)
+    key = (task.store, task.graph)
     if key not in _open:
         _open.clear()
-        store = Store(task.index, task.files, SparkFiles.getRootDirectory())
+        store = Store(task.store, task.files, SparkFiles.getRootDirectory())
         _open[key] = store, Builder(store.index, task.graph)
     return _open[key][1]
 

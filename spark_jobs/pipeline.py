@@ -6,7 +6,7 @@ import re
 from pyspark.sql import SparkSession
 
 from spark_jobs import filter, graphs, index, read, sessionize, split  # noqa: A004
-from spark_jobs.session import size_shuffles, user_errors
+from spark_jobs.session import is_local, size_shuffles, user_errors
 from spark_jobs.stage import Job, cached, remove
 from tagnn.config import DataSettings, GraphSettings
 from tagnn.data.location import Location
@@ -20,7 +20,7 @@ _MARK = ".tagnn"
 
 def prepare(spark: SparkSession, data: DataSettings, graph: GraphSettings, until: str = STAGES[-1]) -> Prepared | None:
     """Run the stages up to ``until``, skipping those that are cached. Only the last one publishes the folder."""
-    if not data.prepared and not re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master):
+    if not data.prepared and not is_local(spark.sparkContext.master):
         raise UserError("on a cluster, set data.prepared to a folder or URI that every executor can reach.")
     wanted = plan(data, graph, read.table_digest(spark, data.table) if data.table else None)
     job, target = Job(spark, data, graph, wanted, {}), wanted.target

@@ -169,7 +169,8 @@ def _repeated_files(tallies: list[Row]) -> list[tuple[int, int, int]]:
 def _set_aside(job: Job, bad: DataFrame, count: int, target: Location) -> str:
     sources = [str(file) for file in job.plan.files] or [str(job.data.table)] * (1 << 10)
     if count > job.data.max_bad_rows:
-        raise too_many_bad_rows(count, *one_row(bad, F.min("order"), F.min_by("reason", "order")), sources)
+        order, reason = one_row(bad, F.min("order"), F.min_by("reason", "order"))
+        raise too_many_bad_rows(count, order, reason, sources)
     names = job.spark.createDataFrame(pa.table({"number": range(len(sources)), "file": sources}))
     named = bad.join(F.broadcast(names), F.shiftright("order", ROW_BITS) == F.col("number"))
     row = (F.col("order") % (1 << ROW_BITS)).alias("row")

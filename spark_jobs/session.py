@@ -42,12 +42,16 @@ def start() -> "SparkSession":
         conf = SparkConf().set("spark.driver.memory", f"{_local_memory_mb()}m")
         conf.set("spark.driver.defaultJavaOptions", "-XX:+UseParallelGC")
         conf.set("spark.log.level", "OFF")
-    if re.fullmatch(r"local(\[.*\])?", conf.get("spark.master", "local")):
+    if is_local(conf.get("spark.master")):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         for key, value in _LOOPBACK.items():
             conf.setIfMissing(key, value)
     conf.setIfMissing("spark.log.level", "ERROR").setIfMissing("spark.ui.showConsoleProgress", "false")
     return SparkSession.builder.appName("tagnn").config(conf=conf.setAll(list(_SQL.items()))).getOrCreate()
+
+
+def is_local(master: str | None) -> bool:
+    return not master or master.partition("[")[0] == "local"
 
 
 def size_shuffles(spark: "SparkSession", rows: int) -> None:

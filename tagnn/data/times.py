@@ -50,7 +50,7 @@ def guess_format(cells: pa.Array, source: str) -> str:
             f"{source}: times such as {text[0]} could be a spreadsheet's day numbers or seconds. "
             "Set data.time_format=excel or data.time_format=s."
         )
-    return list(UNITS)[np.searchsorted([1e11, 1e14, 1e17], np.median(numbers))]
+    return list(UNITS)[int(np.searchsorted([1e11, 1e14, 1e17], np.median(numbers)))]
 
 
 def date_order_in(cells: pa.Array) -> str | None:
@@ -136,7 +136,7 @@ def _from_parts(matches: pa.StructArray, date_order: str | None) -> Array:
         return _floats(pc.if_else(pc.equal(parts[name], ""), "0", parts[name]))
 
     def equals(name: str, text: str) -> Array:
-        return _floats(pc.equal(parts[name], text)) == 1
+        return np.asarray(pc.equal(parts[name], text).fill_null(False))
 
     year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
     if "name" in parts:

@@ -16,6 +16,11 @@ def far_end(key: int) -> int:
 
 
 @kernel
+def flipped(key: int) -> int:
+    return edge_key(far_end(key), key >> 32)
+
+
+@kernel
 def edges_at(keys: Array, item: int) -> tuple[int, int]:
     """The range of the keys whose near end is ``item``."""
     start = first_at_least(keys, 0, len(keys), edge_key(item, 0))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tagnn.graphs.edges import edge_key, edges_at, far_end, widened
+from tagnn.graphs.edges import edge_key, edges_at, far_end, flipped, widened
 from tagnn.graphs.index import History
 from tagnn.graphs.kernel import Array, first_at_least, kernel, sorted_distinct
 
@@ -15,7 +15,7 @@ class Transitions(NamedTuple):
     keys: Array  # sorted by source
     reversed_keys: Array  # sorted by destination
     reversed_pairs: Array  # their places in ``keys``
-    count: Array
+    counts: Array
     timed: Array  # occurrences whose interval is known
     total: Array  # the sum of those intervals
     mean: Array  # NaN where the pair stays out of Eq. 1's range
@@ -43,11 +43,11 @@ def transitions_of(history: History, items: Array) -> Transitions:
     keys = sorted_distinct(keys[:size])
     size = len(keys)
     reversed_keys, reversed_pairs = np.empty(size, np.int64), np.empty(size, np.int64)
-    for pair, key in enumerate(keys):
-        reversed_keys[pair] = edge_key(far_end(key), key >> 32)
+    for pair in range(size):
+        reversed_keys[pair] = flipped(keys[pair])
     reversed_keys = sorted_distinct(reversed_keys)
-    for place, key in enumerate(reversed_keys):
-        reversed_pairs[place] = first_at_least(keys, 0, size, edge_key(far_end(key), key >> 32))
+    for place in range(size):
+        reversed_pairs[place] = first_at_least(keys, 0, size, flipped(reversed_keys[place]))
     pairs = Transitions(
         keys, reversed_keys, reversed_pairs, np.zeros(size), np.zeros(size), np.zeros(size), np.full(size, np.nan)
     )
@@ -62,7 +62,7 @@ def tally(pairs: Transitions, items: Array, times: Array, event: int, sign: floa
     """Add the transition into ``event``, or take it away."""
     source, destination, interval = items[event - 1], items[event], times[event] - times[event - 1]
     pair = first_at_least(pairs.keys, 0, len(pairs.keys), edge_key(source, destination))
-    pairs.count[pair] += sign
+    pairs.counts[pair] += sign
     if source != destination and not np.isnan(interval):
         pairs.timed[pair] += sign
         pairs.total[pair] += sign * interval
@@ -95,9 +95,9 @@ def _rows(pairs: Transitions, nodes: Array) -> UserGraph:
         start, stop = edges_at(keys, node)
         for place in range(start, stop):
             pair = pairs.reversed_pairs[place] if incoming else place
-            total += pairs.count[pair]
-            if pairs.count[pair] and far_end(keys[place]) != node:
-                ends[size], share[size] = far_end(keys[place]), pairs.count[pair]
+            total += pairs.counts[pair]
+            if pairs.counts[pair] and far_end(keys[place]) != node:
+                ends[size], share[size] = far_end(keys[place]), pairs.counts[pair]
                 ranged = pairs.timed[pair] > 0 and longest > shortest
                 time[size] = (longest - pairs.mean[pair]) / (longest - shortest) if ranged else 1.0
                 size += 1

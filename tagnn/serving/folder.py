@@ -39,7 +39,7 @@ def save_model(folder: Path, model: TAGNN, prepared: Prepared) -> None:
     card = Card(
         model=model.settings,
         graph=manifest.settings.graph,
-        log=LogSettings(**log | {"date_order": manifest.date_order, "max_bad_rows": 0}),
+        log=LogSettings.model_validate(log | {"date_order": manifest.date_order, "max_bad_rows": 0}),
         columns=manifest.columns,
         index_files=manifest.index_files,
         last_event_ms=manifest.periods.last_event_ms,

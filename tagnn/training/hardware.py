@@ -13,7 +13,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from tagnn.config import TrainerSettings
@@ -46,7 +46,7 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback]) -> pl.T
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available).*")
-    _reuse_freed_memory()
+    reuse_freed_memory()
     gpu = settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
     if gpu and torch.cuda.device_count() < settings.devices:
         raise UserError(
@@ -77,7 +77,7 @@ def precision_for(setting: str, gpu: bool) -> Any:
     return "bf16-mixed" if native else "32-true"
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """By default glibc hands each large tensor back to the system, and the next one pays for its page faults."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

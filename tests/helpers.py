@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from tagnn.data.stream import SampleStream
+
+ROOT = Path(__file__).parent.parent
+
+
+def save_csv(file, rows):
+    table = (
+        rows
+        if isinstance(rows, pa.Table)
+        else pa.table(list(zip(*rows, strict=True)), ["user", "session", "item", "time"])
+    )
+    pyarrow.csv.write_csv(table, file)
+    return file
+
+
+def command(module, *arguments, cwd=None, **environment):
+    words = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(words, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=600)
+
+
+def succeed(module, *arguments, **options):
+    done = command(module, *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def events_of(prepared):
+    return pq.read_table(f"{prepared.folder}/events").to_pylist()
+
+
+def samples_of(prepared, fold):
+    stream = SampleStream(prepared.shard_folder, prepared.manifest.shards[fold], 0)
+    return stream.read(0, 0, len(stream))
+
+
+def contents(prepared):
+    """The bytes of all that is published."""
+    folders = (prepared.manifest.index_folder, prepared.manifest.shard_folder, "events")
+    return {name: (prepared.folder / f / name).read() for f in folders for name in (prepared.folder / f).listing()}
