@@ -17,7 +17,7 @@ from tagnn.graphs.index import ANONYMOUS, Index
 from tagnn.models.tagnn import TAGNN
 from tagnn.training.hardware import precision_for, reuse_freed_memory
 from tagnn.training.inputs import prepared_for
-from tagnn.training.losses import LOSSES
+from tagnn.training.losses import full_loss
 from tagnn.training.steps import Steps
 from tests.reference import graphs
 from tests.reference.dense import dense_batch, dense_scores
@@ -50,7 +50,7 @@ def main(settings: Settings) -> None:
     def timed(forward: Callable[[], tuple[torch.Tensor, torch.Tensor]]) -> float:
         started = time.perf_counter()
         with torch.autocast("cpu", enabled=precision == "bf16-mixed"):
-            loss = LOSSES[settings.train.loss](*forward()) / size
+            loss = full_loss(settings.train.loss, *forward()) / size
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 from tagnn.config import Settings
 from tagnn.data.stream import SampleStream
 from tagnn.models.tagnn import TAGNN
-from tagnn.training.losses import LOSSES
+from tagnn.training.losses import full_loss
 from tagnn.training.state import State
 from tagnn.training.steps import Step, Steps, steps_an_epoch
 
@@ -45,7 +45,7 @@ class Training(pl.LightningModule):
     def training_step(self, step: Step) -> Tensor:
         assert step.batch.target is not None
         logits = self.model(step.batch) @ self.model.catalogue().T
-        return LOSSES[self.settings.train.loss](logits, step.batch.target) * step.weight
+        return full_loss(self.settings.train.loss, logits, step.batch.target) * step.weight
 
     def snapshot(self) -> State:
         self.state.weights, self.state.optimizer = self.model.state_dict(), self.trainer.optimizers[0].state_dict()
