@@ -1,6 +1,6 @@
 defaults:
   - data: default
-  - model: tagnn
+  - model: tagnn_plus
   - trainer: default
   - logger: offline
   - _self_

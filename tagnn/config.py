@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+CANDIDATES = 128
 UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
 
@@ -149,8 +150,10 @@ class GraphSettings(Section):
     """The least similarity (Eq. 15) of a neighbour."""
     hops: PositiveInt = 1
     """How far around the prefix graphs are stored. Follows model.steps unless set."""
+    evidence: Annotated[int, Field(ge=0, le=1000)] = 0
+    """How many candidates get evidence. Unless set, 128 for a model with an evidence head."""
     max_positions: PositiveInt = 200
-    """The model reads out this many of the prefix's latest events."""
+    """The model reads out this many of the prefix's latest events. Follows model.positions unless set."""
     max_session: PositiveInt = 200
     """A prefix, and a session as a neighbour, count by this many of their latest events."""
     max_history: NonNegativeInt = 2000
@@ -168,19 +171,37 @@ class ModelSettings(Section):
     """Use the time-aware matrices (Eq. 1-3)."""
     neighbours: bool = True
     """Use the neighbour graph (Eq. 15-17)."""
+    normalised: bool = False
+    """Unit-length vectors with a learnt scale, and means in place of sums over the neighbour graph's edges."""
+    positions: NonNegativeInt = 0
+    """Learn a vector for each of this many distances from the prefix's end."""
+    dropout: Dropout = 0
+    """Of the states that are read out."""
+    evidence_dim: NonNegativeInt = 0
+    """The width of the evidence head. 0 leaves it out."""
 
 
 class Recipe(Section):
-    loss: Literal["binary_cross_entropy", "cross_entropy"] = "binary_cross_entropy"
-    """binary_cross_entropy is the paper's Eq. 21."""
+    loss: Literal["binary_cross_entropy", "cross_entropy", "sampled_softmax"] = "binary_cross_entropy"
+    """binary_cross_entropy is the paper's Eq. 21. With sampled_softmax, a step updates only the items it touches."""
+    negatives: PositiveInt = 1024
+    """How many items sampled_softmax draws for each step."""
     learning_rate: PositiveFloat = 0.01
     """Adam's rate."""
-    weight_decay: NonNegativeFloat = 0
-    """Decoupled weight decay."""
+    item_rate_factor: PositiveFloat = 1
+    """The item vectors' rate, as a multiple of that."""
+    averaging: bool = False
+    """Validate and keep a running average of the weights."""
     batch_size: PositiveInt = 256
     """Samples a step, over all ranks together."""
     patience: PositiveInt = 3
     """Stop after this many validations without a better one."""
+    min_gain: NonNegativeFloat = 0
+    """For patience, 'better' means by this share at least."""
+    min_validation_steps: PositiveInt = 1
+    """The fewest steps between validations, so that a small log is not stopped before it has been learnt."""
+    final_epochs: NonNegativeInt = 2
+    """Under the time split, passes over the validation and test periods once test is scored."""
     validation_samples: PositiveInt = 20_000
     """Validation scores a seeded sample of at most this size."""
 
@@ -239,4 +260,7 @@ class Settings(Section):
 
     def graph_for_model(self) -> GraphSettings:
         """The graph settings, with those left unset following what the model needs."""
-        return GraphSettings.model_validate({"hops": self.model.steps} | self.graph.model_dump(exclude_unset=True))
+        model, needs = self.model, {"hops": self.model.steps}
+        needs |= {"evidence": CANDIDATES} if model.evidence_dim else {}
+        needs |= {"max_positions": model.positions} if model.positions else {}
+        return GraphSettings.model_validate(needs | self.graph.model_dump(exclude_unset=True))

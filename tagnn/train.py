@@ -17,8 +17,9 @@ from tagnn.errors import UserError
 def main(settings: Settings) -> None:
     if not find_spec("pytorch_lightning"):
         raise UserError("training needs Lightning. Install tagnn with its 'train' extra.")
-    from tagnn.training.inputs import prepared_for
+    from tagnn.training.inputs import prepared_for, with_implied_model
 
+    settings = with_implied_model(settings, sys.argv[1:])
     prepared = prepared_for(settings, sys.argv[1:])
     from tagnn.training.run import train
 
@@ -31,12 +32,14 @@ def main(settings: Settings) -> None:
 
 
 def table(metrics: dict[str, Any]) -> str:
-    lines = [f"\n{'':<14}{'validation':>12}{'test':>12}"]
+    lines = [f"\n{metrics['model']:<14}{'validation':>12}{'test':>12}"]
     for name in metrics["test"]:
         form = ">12," if name == "samples" else ">12.4f"
         lines.append(f"{name:<14}{metrics['validation'][name]:{form}}{metrics['test'][name]:{form}}")
     done = metrics["train"]
     lines.append(f"{done['epochs']:.1f} epochs in {done['seconds']:.0f} s, {done['samples_per_second']:,.0f} samples/s")
+    if "final" in metrics:
+        lines.append("These figures are from before the final pass. The saved model has also learnt both periods.")
     return "\n".join(lines)
 
 

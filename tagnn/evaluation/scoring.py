@@ -13,6 +13,7 @@ from tagnn.models.batch import Batch, collate
 from tagnn.models.tagnn import TAGNN
 
 _BATCH_SAMPLES = 256
+_BLENDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
 
 
 def own_batches(
@@ -25,6 +26,24 @@ def own_batches(
     for start in tqdm(starts, label, leave=False, disable=True if rank or not label else None):
         batch = collate(stream.read(0, start, min(size, start + _BATCH_SAMPLES)), model.settings)
         yield apply_to_collection(batch, torch.Tensor, torch.Tensor.to, model.embedding.device)
+
+
+@torch.no_grad()
+def fit_blend(model: TAGNN, stream: SampleStream, limit: int) -> None:
+    """Give the graph model the weight under which the targets that are candidates are likeliest."""
+    weights = torch.tensor(_BLENDS, device=model.embedding.device)[:, None, None]
+    was_training, likelihoods = model.training, torch.zeros(len(weights), dtype=torch.float64, device=weights.device)
+    for batch in own_batches(model.eval(), stream, limit):
+        assert batch.target is not None
+        assert batch.evidence is not None
+        assert model.head is not None
+        candidates = batch.evidence.candidates
+        graph = (model.item_vectors(candidates.clamp(min=0)) @ model(batch)[..., None]).squeeze(2)
+        blended = (weights * graph + (1 - weights) * model.head(batch.evidence)[:, :-1]).log_softmax(2)
+        likelihoods += blended[:, candidates == batch.target[:, None]].sum(1)
+    if dist.is_initialized():
+        dist.all_reduce(likelihoods)
+    model.train(was_training).graph_weight.fill_(_BLENDS[likelihoods.argmax()])
 
 
 @torch.no_grad()

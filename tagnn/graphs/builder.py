@@ -10,12 +10,14 @@ import numpy as np
 
 from tagnn.config import GraphSettings
 from tagnn.graphs.edges import distinct_items
+from tagnn.graphs.evidence import Evidence, backdrop_of, evidence_for
 from tagnn.graphs.index import Index, ended_before, history_of
 from tagnn.graphs.kernel import Array, kernel
 from tagnn.graphs.neighbour_graph import neighbour_graph
 from tagnn.graphs.neighbours import extended, nearest, new_search
 from tagnn.graphs.samples import Ragged, Samples, one_each, ranges
 from tagnn.graphs.user_graph import tally, transitions_of, user_graph
+from tagnn.graphs.votes import NEIGHBOURS, new_ballot
 
 WHOLE_COLUMNS = (
     "places",
@@ -25,8 +27,10 @@ WHOLE_COLUMNS = (
     "neighbour_nodes",
     "neighbour_degrees",
     "neighbour_ends",
+    "candidates",
 )
 REAL_COLUMNS = ("user_time", "user_share")
+BYTE_COLUMNS = ("evidence", "context")
 
 
 class Queries(NamedTuple):
@@ -47,6 +51,7 @@ class Limits(NamedTuple):
     candidates: int
     min_similarity: float
     hops: int
+    evidence: int
     max_positions: int
     max_session: int
     max_history: int
@@ -65,8 +70,9 @@ class Builder:
             self._local.marks = np.zeros(len(self.index.item_offsets) - 1, np.int32)
         types = (np.int64, np.int32, np.float64, np.int64, np.int64, np.int64)
         typed = Queries(*(np.array(values, dtype) for values, dtype in zip(queries, types, strict=True)))
-        whole, real = _build(self.index, typed, self.limits, self._local.marks)
-        return dict(zip(WHOLE_COLUMNS + REAL_COLUMNS, (*whole, *real), strict=True))
+        whole, real, coded = _build(self.index, typed, self.limits, self._local.marks)
+        columns = zip(WHOLE_COLUMNS + REAL_COLUMNS + BYTE_COLUMNS, (*whole, *real, *coded), strict=True)
+        return {name: c for name, c in columns if self.limits.evidence or name not in ("candidates", *BYTE_COLUMNS)}
 
 
 def stored_samples(builder: Builder, sessions: Array, shortest: Array, longest: Array, cutoff: Array) -> Samples:
@@ -84,15 +90,19 @@ def stored_samples(builder: Builder, sessions: Array, shortest: Array, longest: 
 
 
 @kernel
-def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tuple[list[Ragged], list[Ragged]]:
+def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tuple[list[Ragged], ...]:
     whole: list[Array] = []
     real: list[Array] = []
+    coded: list[Array] = []
+    ballot = new_ballot(marks, limits.max_history + limits.max_session, limits.evidence)
+    found = Evidence(np.empty(0, np.int32), np.empty(0, np.uint8), np.empty(0, np.uint8))
     for query in range(len(queries.user)):
         skipped = max(0, queries.shortest[query] - limits.max_session)
         events = slice(queries.offsets[query] + skipped, queries.offsets[query + 1])
         items, times, user = queries.items[events], queries.times[events], queries.user[query]
         horizon = ended_before(index, queries.cutoff[query])
         history = history_of(index, user, horizon, limits.max_history)
+        backdrop = backdrop_of(index, history, horizon, limits.evidence, marks)
         pairs, search = transitions_of(history, items), new_search()
         for stop in range(1, len(items) + 1):
             start = max(0, stop - limits.max_session)
@@ -111,11 +121,18 @@ def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tupl
             neighbours = nearest(search, index, limits.neighbours, limits.min_similarity)
             own = user_graph(pairs, nodes, limits.hops, marks)
             near = neighbour_graph(index, neighbours, prefix, nodes, limits.hops, limits.max_session, marks)
+            if limits.evidence:
+                voters = nearest(search, index, NEIGHBOURS, 0.0)
+                gap = times[stop - 1] - times[stop - 2] if len(prefix) > 1 else np.nan
+                found = evidence_for(ballot, index, backdrop, prefix, gap, voters, limits.max_session, limits.evidence)
             for values in (places, own.nodes, own.degrees, own.ends, near.nodes, near.degrees, near.ends):
                 whole.append(values)
+            whole.append(found.candidates)
+            coded.append(found.features)
+            coded.append(found.context)
             real.append(own.time)
             real.append(own.share)
-    return _columns(whole, len(WHOLE_COLUMNS)), _columns(real, len(REAL_COLUMNS))
+    return _columns(whole, len(WHOLE_COLUMNS)), _columns(real, len(REAL_COLUMNS)), _columns(coded, len(BYTE_COLUMNS))
 
 
 @kernel

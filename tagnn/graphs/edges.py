@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tagnn.graphs.kernel import Array, first_at_least, kernel
+from tagnn.graphs.kernel import Array, first_at_least, kernel, looping
 
 
 @kernel
@@ -20,7 +20,7 @@ def flipped(key: int) -> int:
     return edge_key(far_end(key), key >> 32)
 
 
-@kernel
+@looping
 def edges_at(keys: Array, item: int) -> tuple[int, int]:
     """The range of the keys whose near end is ``item``."""
     start = first_at_least(keys, 0, len(keys), edge_key(item, 0))
@@ -45,7 +45,7 @@ def distinct_items(items: Array, marks: Array) -> tuple[Array, Array]:
     return nodes[:count], places
 
 
-@kernel
+@looping
 def set_marks(marks: Array, items: Array, value: int) -> None:
     for item in items:
         marks[item] = value

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tagnn.graphs.kernel import Array, first_at_least, kernel
+from tagnn.graphs.kernel import Array, first_at_least, kernel, looping
 
 ANONYMOUS = -1
 
@@ -33,19 +33,19 @@ class History(NamedTuple):
     sessions_ago: Array  # 0 for the latest session
 
 
-@kernel
+@looping
 def ended_before(index: Index, cutoff: int) -> int:
     """The horizon of a cut-off: sessions numbered below it ended strictly earlier, and only they may be seen."""
     return first_at_least(index.session_end, 0, len(index.session_end), cutoff)
 
 
-@kernel
+@looping
 def visible_postings(index: Index, item: int, horizon: int) -> tuple[int, int]:
     start = index.item_offsets[item]
     return start, first_at_least(index.postings, start, index.item_offsets[item + 1], horizon)
 
 
-@kernel
+@looping
 def latest_events(index: Index, session: int, limit: int) -> tuple[int, int]:
     stop = index.session_offsets[session + 1]
     return max(index.session_offsets[session], stop - limit), stop

@@ -18,18 +18,23 @@ _SOURCE = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__fi
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tagnn" / _SOURCE.hexdigest()[:12]
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: bool) -> F:
     """Compile on first use, and keep the result on disk."""
     config: Any = numba.config
     configured = config.CACHE_DIR
     config.CACHE_DIR = os.path.join(configured, _CACHE.name) if configured else os.fspath(_CACHE)
     try:
-        return cast("F", numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+        return cast("F", numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
     finally:
         config.CACHE_DIR = configured
 
 
-@kernel
+def looping(function: F) -> F:
+    """A kernel that allocates nothing. It skips the reference counting that would dominate its loops."""
+    return kernel(function, _nrt=False)
+
+
+@looping
 def first_at_least(values: Array, low: int, high: int, bound: int) -> int:
     """Where the sorted ``values[low:high]`` reach ``bound``."""
     while low < high:

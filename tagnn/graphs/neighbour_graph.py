@@ -6,7 +6,7 @@ import numpy as np
 
 from tagnn.graphs.edges import edge_key, edges_at, far_end, set_marks, widened
 from tagnn.graphs.index import Index, latest_events
-from tagnn.graphs.kernel import Array, kernel, sorted_distinct
+from tagnn.graphs.kernel import Array, kernel, looping, sorted_distinct
 
 
 class NeighbourGraph(NamedTuple):
@@ -40,7 +40,7 @@ def neighbour_graph(
     return graph
 
 
-@kernel
+@looping
 def _collect(keys: Array, items: Array, marks: Array, both_ways: bool) -> int:
     """Write the edges that leave a marked item and, with ``both_ways``, those that reach one."""
     size = 0

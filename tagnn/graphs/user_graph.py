@@ -6,7 +6,7 @@ import numpy as np
 
 from tagnn.graphs.edges import edge_key, edges_at, far_end, flipped, widened
 from tagnn.graphs.index import History
-from tagnn.graphs.kernel import Array, first_at_least, kernel, sorted_distinct
+from tagnn.graphs.kernel import Array, first_at_least, kernel, looping, sorted_distinct
 
 
 class Transitions(NamedTuple):
@@ -57,7 +57,7 @@ def transitions_of(history: History, items: Array) -> Transitions:
     return pairs
 
 
-@kernel
+@looping
 def tally(pairs: Transitions, items: Array, times: Array, event: int, sign: float) -> None:
     """Add the transition into ``event``, or take it away."""
     source, destination, interval = items[event - 1], items[event], times[event] - times[event - 1]

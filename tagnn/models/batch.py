@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tagnn.config import ModelSettings
+from tagnn.graphs.evidence import FEATURES
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import Ragged, Samples, offsets_of
 
@@ -31,11 +32,18 @@ class Prefixes(NamedTuple):
     last: Tensor  # [samples], the position of each one's last event
 
 
+class Evidence(NamedTuple):
+    candidates: Tensor  # [samples, candidates], padded with NO_ITEM
+    features: Tensor  # [samples, FEATURES, candidates], bytes
+    context: Tensor  # [samples, CONTEXT], bytes
+
+
 class Batch(NamedTuple):
     items: Tensor  # the distinct items that the graphs touch
     prefixes: Prefixes
     user: Graph
     neighbour: Graph | None
+    evidence: Evidence | None
     target: Tensor | None
 
 
@@ -71,9 +79,24 @@ def collate(samples: Samples, model: ModelSettings, bucketed: bool = False) -> B
         items=torch.from_numpy(coded.dictionary.to_numpy().astype(np.int64)),
         prefixes=Prefixes(padded(owner, size), padded(last[owner] - np.arange(len(owner))), torch.from_numpy(last)),
         user=graph("user", codes[0], codes[1], [samples[name].values for name in weights]),
-        neighbour=graph("neighbour", codes[2], codes[3], []) if model.neighbours else None,
+        neighbour=graph("neighbour", codes[2], codes[3], _means(samples) if model.normalised else [])
+        if model.neighbours
+        else None,
+        evidence=_evidence(samples, size) if model.evidence_dim else None,
         target=torch.from_numpy(samples["target"].values.astype(np.int64)) if "target" in samples else None,
     )
+
+
+def _means(samples: Samples) -> list[Array]:
+    degrees = samples["neighbour_degrees"].values
+    return [1 / np.repeat(degrees, degrees)]
+
+
+def _evidence(samples: Samples, size: int) -> Evidence:
+    candidates, features, context = (
+        torch.tensor(samples[name].values) for name in ("candidates", "evidence", "context")
+    )
+    return Evidence(candidates.long().view(size, -1), features.view(size, FEATURES, -1), context.view(size, -1))
 
 
 def _bucket(count: int) -> int:

@@ -15,11 +15,22 @@ class Ranking(NamedTuple):
     items: Tensor  # [samples, k]
 
 
-def best_items(queries: Tensor, catalogue: Tensor, k: int) -> Ranking:
+class Bonus(NamedTuple):
+    """Added to the logits of a few items for each sample."""
+
+    items: Tensor
+    values: Tensor
+
+
+def best_items(queries: Tensor, catalogue: Tensor, k: int, bonus: Bonus | None = None) -> Ranking:
     scores, items, totals = [], [], []
     width = max(k, _CHUNK_SCORES // len(queries))
     for number, vectors in enumerate(catalogue.split(width)):
         logits = queries @ vectors.T
+        if bonus is not None:
+            places = bonus.items - number * width
+            inside = places.clamp(0, len(vectors) - 1)
+            logits.scatter_add_(1, inside, bonus.values.where(inside == places, 0))
         best = logits.topk(min(k, len(vectors)))
         scores.append(best.values)
         items.append(best.indices + number * width)

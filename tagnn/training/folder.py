@@ -69,9 +69,15 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
+    def final_checkpoint(self, fitted_steps: int) -> Path:
+        """A run that is extended starts its final pass anew."""
+        return self.path / f"final-{fitted_steps}.pt"
+
     def read_metrics(self) -> dict[str, Any] | None:
         return json.loads(self._metrics.read()) if self._metrics.exists() else None
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """This comes last, and marks the run as finished."""
         self._metrics.write(json.dumps(metrics, indent=1) + "\n")
+        for file in self.path.glob("final-*.pt"):
+            file.unlink()

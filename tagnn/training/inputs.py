@@ -5,8 +5,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from tagnn.cli import command_line, flattened
-from tagnn.config import Settings
+from tagnn.cli import command_line, flattened, parse
+from tagnn.config import CANDIDATES, Settings
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, Prepared, finished, plan
 from tagnn.errors import UserError
@@ -28,6 +28,16 @@ def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
         prepared = _current(settings, arguments)
     _check_fit(settings, prepared)
     return prepared
+
+
+def with_implied_model(settings: Settings, arguments: Sequence[str]) -> Settings:
+    """Data that was prepared for the paper's model trains that model, unless another is named."""
+    data = settings.data
+    if any(word.lstrip("+").startswith(("model", "experiment=")) for word in arguments) or data.path or data.table:
+        return settings
+    if data.prepared and not Prepared(Location.of(data.prepared)).manifest.settings.graph.evidence:
+        return parse(Settings, ["model=tagnn", *arguments])
+    return settings
 
 
 def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
@@ -64,8 +74,10 @@ def _check_fit(settings: Settings, prepared: Prepared) -> None:
     stored = prepared.manifest.settings
     again = [f"data.path={stored.data.path or 'LOG'}", "data.prepared=NEW_FOLDER"]
     changed = flattened(stored.model_dump(exclude_defaults=True))
+    changed |= {f"graph.{key}": getattr(stored.graph, key) for key in ("evidence", "max_positions")}
     again += [f"{key}={value}" for key, value in changed.items() if key not in _SOURCES]
     needs = {f"graph.hops={settings.model.steps}": stored.graph.hops < settings.model.steps}
+    needs[f"graph.evidence={CANDIDATES}"] = settings.model.evidence_dim > 0 and not stored.graph.evidence
     if missing := [setting for setting, lacking in needs.items() if lacking]:
         command = command_line(_JOB, *again, *missing)
         raise UserError(f"this model needs more than {prepared.folder} holds. Prepare it with:\n{command}")

@@ -56,6 +56,22 @@ def full_loss(name: str, logits: Tensor, targets: Tensor) -> Tensor:
     return loss
 
 
+def sampled_softmax(own: Tensor, others: Tensor, log_expected: Tensor, is_target: Tensor) -> Tensor:
+    """Cross-entropy, with the other items' part of the normaliser estimated from a sample of them (logQ).
+
+    ``own`` is [samples]; ``others`` and ``is_target`` are [samples, negatives]; ``log_expected`` is the
+    logarithm of how often each negative is expected in the draw.
+    """
+    corrected = (others.float() - log_expected).masked_fill(is_target, -1e4)
+    return -torch.cat([own.float()[:, None], corrected], 1).log_softmax(1)[:, 0].sum()
+
+
+def evidence_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy over the candidates and one more class: none of them."""
+    found, place = (candidates == targets[:, None]).max(1)
+    return F.cross_entropy(logits, place.where(found, candidates.shape[1]), reduction="sum")
+
+
 class _Chunked(torch.autograd.Function):
     """Takes the loss and its gradient together, on as many rows at a time as stay in a CPU's cache."""
 

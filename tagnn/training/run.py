@@ -9,18 +9,21 @@ import torch
 
 from tagnn.config import Settings
 from tagnn.data.prepared import Prepared
+from tagnn.data.shards import Shard
 from tagnn.data.stream import SampleStream
 from tagnn.evaluation.metrics import Metrics
-from tagnn.evaluation.scoring import score
+from tagnn.evaluation.scoring import fit_blend, score
 from tagnn.models.tagnn import TAGNN
 from tagnn.serving.folder import save_model
 from tagnn.training.folder import RunFolder
 from tagnn.training.hardware import new_trainer
 from tagnn.training.module import Training
 from tagnn.training.state import State
-from tagnn.training.steps import steps_an_epoch
+from tagnn.training.steps import Negatives, Steps
 from tagnn.training.supervisor import Supervisor
 from tagnn.training.tracking import Tracker
+
+_BLEND_SAMPLES = 4096
 
 
 class Run(pl.Callback):
@@ -30,16 +33,11 @@ class Run(pl.Callback):
         self.settings = settings.model_copy(update=dict(prepared.manifest.settings))
         self.prepared = prepared
         self.folder, self.tracker = RunFolder(self.settings, prepared.manifest.fingerprint), Tracker()
-        self.steps_an_epoch = steps_an_epoch(self.stream("train"), settings.train.batch_size)
-        self.last_step = min(settings.trainer.max_epochs * self.steps_an_epoch, settings.trainer.max_steps or 2**62)
+        self.steps = self._steps(prepared.manifest.shards["train"], "fitted")
+        self.last_step = min(settings.trainer.max_epochs * self.steps.an_epoch, settings.trainer.max_steps or 2**62)
         torch.manual_seed(settings.seed)
         self.model = TAGNN(settings.model, prepared.manifest.counts.items)
         self.leads, self._started = False, False
-
-    def stream(self, fold: str) -> SampleStream:
-        """All runs on one set of data share their validation sample."""
-        seed = self.settings.seed if fold in ("train", "final") else self.settings.data.seed
-        return SampleStream(self.prepared.shard_folder, self.prepared.manifest.shards[fold], seed)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         """Lightning calls this once the ranks have met."""
@@ -53,27 +51,57 @@ class Run(pl.Callback):
     def fit(self) -> State:
         """Train until validation stops improving, and leave the model with its best weights."""
         state = State.load(self.folder.checkpoint)
-        stopped = state.checks_since_best >= self.settings.train.patience
-        training = Training(self.model, self.settings, self.stream("train"), state, 0 if stopped else self.last_step)
-        limit = self.settings.train.validation_samples
-        self._train(training, self.folder.checkpoint, lambda: self._score("validation", limit))
+        stopped = state.stalled_checks >= self.settings.train.patience
+        training = Training(self.model, self.settings, self.steps, state, 0 if stopped else self.last_step)
+        self._train(training, self.folder.checkpoint, self._validate)
         self.model.load_state_dict(state.best_weights)
         return state
 
     def test(self) -> Metrics:
-        metrics = self._score("test")
+        metrics = score(self.model, self._held_out("test"), None, self._label("test"))
         self.tracker.log({f"test/{name}": value for name, value in metrics.items()})
         return metrics
+
+    def final_pass(self, fitted: State) -> State | None:
+        """Learn the periods that were held out, mixed with as many older samples, so that those are not forgotten."""
+        shards, recipe = self.prepared.manifest.shards, self.settings.train
+        if not shards["final"] or not recipe.final_epochs:
+            return None
+        steps = self._steps(shards["final"] + shards["train"][: len(shards["final"])], "events")
+        checkpoint = self.folder.final_checkpoint(fitted.step)
+        state = State.load(checkpoint)
+        last_step = min(recipe.final_epochs * steps.an_epoch, fitted.step)
+        self._train(Training(self.model, self.settings, steps, state, last_step), checkpoint, None)
+        if state.average:
+            self.model.load_state_dict(state.average)
+        return state
+
+    def _steps(self, shards: list[Shard], counted: str) -> Steps:
+        recipe, seed, negatives = self.settings.train, self.settings.seed, None
+        if recipe.loss == "sampled_softmax":
+            negatives = Negatives(self.prepared.store.column("items", counted), recipe.negatives, seed)
+        stream = SampleStream(self.prepared.shard_folder, shards, seed)
+        return Steps(stream, recipe.batch_size, self.settings.model, negatives)
 
     def _train(self, training: Training, checkpoint: Path, validate: Callable[[], Metrics] | None) -> None:
         if 0 < training.state.step < training.last_step and not self._started:
             print(f"Resuming at step {training.state.step}.")
-        supervisor = Supervisor(training, checkpoint, self.tracker.log, validate)
+        supervisor = Supervisor(training, checkpoint, self.tracker.log if validate else lambda _: None, validate)
         new_trainer(self.settings.trainer, [self, supervisor]).fit(training)
         self.model.to(self._device)
 
-    def _score(self, fold: str, limit: int | None = None) -> Metrics:
-        return score(self.model, self.stream(fold), limit, fold if self.settings.trainer.enable_progress_bar else None)
+    def _validate(self) -> Metrics:
+        stream, limit = self._held_out("validation"), self.settings.train.validation_samples
+        if self.model.head:
+            fit_blend(self.model, stream, min(limit, _BLEND_SAMPLES))
+        return score(self.model, stream, limit, self._label("validation"))
+
+    def _held_out(self, fold: str) -> SampleStream:
+        """Seeded by the data, so that all runs on it share their validation sample."""
+        return SampleStream(self.prepared.shard_folder, self.prepared.manifest.shards[fold], self.settings.data.seed)
+
+    def _label(self, text: str) -> str | None:
+        return text if self.settings.trainer.enable_progress_bar else None
 
 
 def train(settings: Settings, prepared: Prepared) -> tuple[Path, dict[str, Any]] | None:
@@ -86,7 +114,15 @@ def train(settings: Settings, prepared: Prepared) -> tuple[Path, dict[str, Any]]
     failed = True
     try:
         state = run.fit()
-        metrics = {"validation": state.best_metrics, "test": run.test(), "train": _summary(run, state)}
+        metrics = {
+            "model": settings.model.name,
+            "scored": "the best model on validation, fitted on the train split only",
+        }
+        metrics |= {"validation": state.best_metrics, "test": run.test(), "train": _summary(run, state)}
+        metrics["saved"] = "the scored model"
+        if final := run.final_pass(state):
+            metrics["saved"] = "the scored model, trained further on the validation and test periods"
+            metrics["final"] = {"steps": final.step, "seconds": final.seconds}
         if run.leads:
             save_model(run.folder.model, run.model, prepared)
             run.folder.write_metrics(metrics)
@@ -103,7 +139,8 @@ def _summary(run: Run, state: State) -> dict[str, float]:
         "seconds": state.seconds,
         "samples": state.samples,
         "steps": state.step,
-        "epochs": state.step / run.steps_an_epoch,
+        "epochs": state.step / run.steps.an_epoch,
+        "graph_weight": float(run.model.graph_weight),
         "best_step": state.best_step,
-        "stopped_early": state.checks_since_best >= run.settings.train.patience,
+        "stopped_early": state.stalled_checks >= run.settings.train.patience,
     }

@@ -22,10 +22,12 @@ class State:
     seconds: float = 0.0  # in steps and waiting for batches; validation is not counted
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
+    average: dict[str, Tensor] = field(default_factory=dict)
+    averaged: int = 0  # how many weights have gone into it
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_metrics: Metrics = field(default_factory=dict)
     best_step: int = 0
-    checks_since_best: int = 0
+    stalled_checks: int = 0
 
     def save(self, file: Path) -> None:
         draft = file.with_suffix(".draft")

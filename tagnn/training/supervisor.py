@@ -21,6 +21,16 @@ from tagnn.training.steps import Step
 
 CHOSEN_BY = "ndcg@20"
 _STEPS_A_CHECK = 10  # Ranks compare notes this often. In between, no step waits for the host.
+_AVERAGES_AN_EPOCH = 8
+
+
+def _reaches(step: int, interval: float) -> bool:
+    """Whether a multiple of ``interval`` falls within this step.
+
+    >>> [step for step in range(1, 11) if _reaches(step, 2.5)]
+    [3, 5, 8, 10]
+    """
+    return step // interval > (step - 1) // interval
 
 
 class Supervisor(pl.Callback):
@@ -49,18 +59,23 @@ class Supervisor(pl.Callback):
     def on_train_batch_end(
         self, trainer: pl.Trainer, _: pl.LightningModule, outputs: Any, batch: Step, __: int
     ) -> None:
-        state, length = self.state, self.training.steps_an_epoch
+        state, length = self.state, self.training.steps.an_epoch
         state.step += 1
         self._samples += batch.samples
         self._losses.append(outputs["loss"])
         self._bar.update()
-        checks = round(1 / self.settings.trainer.val_check_interval)
-        due = state.step * checks % length < checks or state.step == self.training.last_step
+        recipe, last = self.settings.train, state.step == self.training.last_step
+        due = last or _reaches(
+            state.step, max(recipe.min_validation_steps, length * self.settings.trainer.val_check_interval)
+        )
+        if recipe.averaging and (due or _reaches(state.step, length / _AVERAGES_AN_EPOCH)):
+            self.training.update_average()
         if not due and state.step % _STEPS_A_CHECK:
             return
         signalled, overdue = self._compare_notes(trainer)
         if due and self.validate:
-            self._keep_if_best(trainer, self.validate())
+            with self.training.averaged():
+                self._keep_if_best(trainer, self.validate())
         if due or signalled or overdue:
             if trainer.is_global_zero:
                 self.training.snapshot().save(self.checkpoint)
@@ -90,21 +105,22 @@ class Supervisor(pl.Callback):
         self.state.seconds += seconds
         self.state.samples += self._samples
         self.log_metrics({"step": self.state.step, "loss": mean, "samples_per_second": self._samples / seconds})
-        self._bar.set_postfix_str(f"epoch {self.state.step / self.training.steps_an_epoch:.1f}, loss {mean:.3f}", False)
+        self._bar.set_postfix_str(f"epoch {self.state.step / self.training.steps.an_epoch:.1f}, loss {mean:.3f}", False)
         self._losses, self._samples = [], 0
         return signalled > 0, overdue_ranks > 0
 
     def _keep_if_best(self, trainer: pl.Trainer, metrics: Metrics) -> None:
         state = self.state
-        best = metrics[CHOSEN_BY] > state.best_metrics.get(CHOSEN_BY, -1)
-        state.checks_since_best = 0 if best else state.checks_since_best + 1
+        score, to_beat = metrics[CHOSEN_BY], state.best_metrics.get(CHOSEN_BY, -1)
+        best = score > to_beat
+        state.stalled_checks = 0 if score > to_beat * (1 + self.settings.train.min_gain) else state.stalled_checks + 1
         if best:
             state.best_metrics, state.best_step = metrics, state.step
-            state.best_weights = {name: t.to("cpu", copy=True) for name, t in self.training.model.state_dict().items()}
-        trainer.should_stop = state.checks_since_best >= self.settings.train.patience
+            state.best_weights = self.training.weights()
+        trainer.should_stop = state.stalled_checks >= self.settings.train.patience
         self.log_metrics({"step": state.step} | {f"validation/{name}": value for name, value in metrics.items()})
         if trainer.is_global_zero:
             tqdm.write(
-                f"epoch {state.step / self.training.steps_an_epoch:5.2f}  step {state.step:>6}  validation "
+                f"epoch {state.step / self.training.steps.an_epoch:5.2f}  step {state.step:>6}  validation "
                 f"recall@20 {metrics['recall@20']:.4f}  mrr@20 {metrics['mrr@20']:.4f}{'  best' * best}"
             )

@@ -43,7 +43,7 @@ def test_ranks_share_out_one_global_batch(demo, batch_size, ranks):
     stream = SampleStream(demo.shard_folder, demo.manifest.shards["train"], 0)
     for step in (0, len(stream) // batch_size, 1234):
         whole = Steps(stream, batch_size, ModelSettings())[step]
-        shares = [Steps(stream, batch_size, ModelSettings(), rank, ranks)[step] for rank in range(ranks)]
+        shares = [Steps(stream, batch_size, ModelSettings(), None, rank, ranks)[step] for rank in range(ranks)]
         assert [
             t for share in shares if share.weight for t in share.batch.target.tolist()
         ] == whole.batch.target.tolist()
