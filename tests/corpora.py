@@ -33,6 +33,7 @@ def random_settings(seed, **fixed):
         "candidates": [2, 6, 1000],
         "min_similarity": [0, 0.3, 0.5],
         "hops": [1, 2, 3],
+        "evidence": [5, 20],
         "max_positions": [2, 200],
         "max_session": [3, 5, 200],
         "max_history": [0, 7, 2000],

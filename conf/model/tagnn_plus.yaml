@@ -6,7 +6,7 @@ model:
   normalised: true
   positions: 8
   dropout: 0.25
-  evidence_dim: 48
+  evidence_dim: 64
 train:
   loss: sampled_softmax
   learning_rate: 0.005

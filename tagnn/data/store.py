@@ -59,7 +59,7 @@ class Ids:
     def numbers(self, names: pa.Array) -> Array:
         coded = names.dictionary_encode()
         known = np.array([*map(self.number, coded.dictionary.to_pylist()), UNKNOWN], np.int32)
-        return known[np.asarray(coded.indices.fill_null(-1))]
+        return np.asarray(known[coded.indices.fill_null(-1)])
 
     def names(self, numbers: Array) -> pa.Array:
         return self.ids.take(numbers).combine_chunks().cast(pa.string())

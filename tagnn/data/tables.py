@@ -36,7 +36,7 @@ _SEPARATORS = ",;\t|"
 class Rows(NamedTuple):
     cells: pa.RecordBatch
     numbers: Array
-    malformed: dict[int, str | None] = {}  # noqa: RUF012  rows that have no cells: the reason, or None if blank
+    malformed: dict[int, str | None] = {}  # rows that have no cells: the reason, or None if blank
 
 
 class Table(Protocol):

@@ -23,7 +23,7 @@ from tagnn.graphs.votes import (
 NO_ITEM = -1
 _TREND_EVENTS = 2000
 _RATE_SESSIONS = (1, 4, 16, 64, 256)
-_POPULARITY = len(_RATE_SESSIONS) + 2
+_POPULARITY = len(_RATE_SESSIONS) + 6
 FEATURES = VOTES + _POPULARITY
 CONTEXT = 11 + _POPULARITY
 
@@ -162,16 +162,24 @@ def _best(ballot: Ballot, count: int) -> tuple[Array, Array]:
 
 @looping
 def _popularity(index: Index, item: int, horizon: int, out: Array) -> None:
-    """The item's rate among sessions since each of its n-th latest, its count and its age.
+    """The item's rate among sessions since each of its n-th latest, its count, its ages, and how seldom it opens one.
 
-    Time is counted in sessions, so that one set of scales fits a news site and a wholesaler.
+    Rates count time in sessions, so that one set of scales fits a news site and a wholesaler.
     """
     oldest, stop = visible_postings(index, item, horizon)
-    if stop > oldest:
-        for place, count in enumerate(_RATE_SESSIONS):
-            posting = max(oldest, stop - count)
-            out[place] = 4096 * (stop - posting) / (horizon - index.postings[posting] + 8)
-        out[-2], out[-1] = stop - oldest, (horizon - index.postings[oldest]) / 64
+    if stop == oldest:
+        return
+    for place, count in enumerate(_RATE_SESSIONS):
+        posting = max(oldest, stop - count)
+        out[place] = 4096 * (stop - posting) / (horizon - index.postings[posting] + 8)
+    rest = out[len(_RATE_SESSIONS) :]
+    rest[0], rest[1] = stop - oldest, (horizon - index.postings[oldest]) / 64
+    for place, posting in enumerate((oldest, min(oldest + 4, stop - 1), (oldest + stop) // 2)):
+        rest[2 + place] = (index.session_end[horizon - 1] - index.session_end[index.postings[posting]]) / 6e5
+    latest, inside = index.posting_places[max(oldest, stop - 16) : stop], 0
+    for position in latest:
+        inside += position > 0
+    rest[5] = 16 * (inside + 1) / (len(latest) + 2)
 
 
 @kernel

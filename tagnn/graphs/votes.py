@@ -58,7 +58,7 @@ def new_ballot(marks: Array, own_events: int, trending: int) -> Ballot:
 
 @looping
 def row_of(ballot: Ballot, item: int) -> int:
-    row = ballot.rows[item]
+    row: int = ballot.rows[item]
     if row == 0:
         row = ballot.items[0] = ballot.rows[item] = ballot.items[0] + 1
         ballot.items[row] = item
@@ -74,7 +74,7 @@ def count_prefix(ballot: Ballot, prefix: Array) -> int:
         row = row_of(ballot, prefix[-1 - back])
         ballot.votes[row, Vote.IN_PREFIX.value] += 1
         ballot.votes[row, Vote.PREFIX_RECENCY.value] = max(ballot.votes[row, Vote.PREFIX_RECENCY.value], 1 / (1 + back))
-    return ballot.items[0]
+    return int(ballot.items[0])
 
 
 @looping

@@ -52,7 +52,7 @@ KERNELS: dict[str, Kernel] = {"cross_entropy": cross_entropy, "binary_cross_entr
 
 def full_loss(name: str, logits: Tensor, targets: Tensor) -> Tensor:
     """A loss over the whole catalogue."""
-    loss: Tensor = _Chunked.apply(logits, targets, KERNELS[name])
+    loss: Tensor = _Chunked.apply(logits, targets, KERNELS[name])  # type: ignore[no-untyped-call]
     return loss
 
 

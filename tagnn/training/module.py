@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -43,7 +44,7 @@ class Training(pl.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe, table = self.settings.train, self.model.embedding
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [table], "lr": recipe.learning_rate * recipe.item_rate_factor},
             {"params": [parameter for parameter in self.model.parameters() if parameter is not table]},
         ]

@@ -10,8 +10,11 @@ def test_chunks_give_the_ranking_of_the_whole_catalogue(monkeypatch):
     monkeypatch.setattr(ranking, "_CHUNK_SCORES", 64)
     torch.manual_seed(0)
     queries, catalogue = torch.randn(5, 4), torch.randn(101, 4)
-    best = ranking.best_items(queries, catalogue, 7)
-    torch.testing.assert_close(tuple(best), tuple((queries @ catalogue.T).log_softmax(1).topk(7)))
+    bonus = ranking.Bonus(torch.randint(101, (5, 9)), torch.randn(5, 9))
+    logits = (queries @ catalogue.T).scatter_add(1, *bonus)
+    torch.testing.assert_close(
+        tuple(ranking.best_items(queries, catalogue, 7, bonus)), tuple(logits.log_softmax(1).topk(7))
+    )
 
 
 def test_equal_scores_never_favour_the_target():

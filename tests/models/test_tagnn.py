@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tagnn.cli import parse
-from tagnn.config import ModelSettings, Settings
+from tagnn.config import Settings
 from tagnn.data.shards import from_arrow, to_arrow
 from tagnn.models.batch import collate
 from tagnn.models.tagnn import TAGNN
@@ -29,9 +29,31 @@ def test_scores_and_gradients_equal_the_dense_model(name, steps, hops, seed):
     assert all(gradient.abs().max() > 1e-4 for gradient in gradients[0])
 
 
-def test_batch_mates_change_no_score():
+@pytest.mark.parametrize("name", ["tagnn", "tagnn_plus"])
+def test_batch_mates_change_no_score(name):
     torch.manual_seed(0)
-    model = TAGNN(ModelSettings(dim=8, steps=2), ITEMS)
+    model = TAGNN(parse(Settings, [f"model={name}", "model.steps=2"]).model, ITEMS).eval()
+    model.graph_weight.fill_(0.5)
+
+    def scores(samples):
+        best = model.rank(collate(from_arrow(samples), model.settings), model.catalogue(), ITEMS)
+        return best.log_probabilities.gather(1, best.items.argsort())
+
     samples = to_arrow(fast_samples(random_corpus(0), random_settings(0, hops=2)))
-    alone = [model(collate(from_arrow(samples.slice(n, 1)), model.settings)) for n in range(len(samples))]
-    torch.testing.assert_close(torch.cat(alone), model(collate(from_arrow(samples), model.settings)))
+    torch.testing.assert_close(torch.cat([scores(samples.slice(n, 1)) for n in range(len(samples))]), scores(samples))
+
+
+def test_the_blend_multiplies_the_two_parts_probabilities():
+    torch.manual_seed(0)
+    model = TAGNN(parse(Settings, []).model, ITEMS).eval()
+    model.graph_weight.fill_(0.3)
+    batch = collate(fast_samples(random_corpus(0), random_settings(0, evidence=5)), model.settings)
+    graph, head = (model(batch) @ model.catalogue().T).softmax(1), model.head(batch.evidence).softmax(1)
+    best = model.rank(batch, model.catalogue(), ITEMS)
+    for sample, candidates in enumerate(batch.evidence.candidates.tolist()):
+        others = ITEMS - len(set(candidates) - {-1})
+        by_head = [
+            head[sample, candidates.index(i)] if i in candidates else head[sample, -1] / others for i in range(ITEMS)
+        ]
+        product = graph[sample] ** 0.3 * torch.stack(by_head) ** 0.7
+        torch.testing.assert_close(best.log_probabilities[sample].exp(), (product / product.sum())[best.items[sample]])

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tagnn.training.losses import full_loss
+from tagnn.training.losses import full_loss, sampled_softmax
+from tagnn.training.steps import Negatives
 from tests.reference.dense import printed_loss
 
 LITERAL = {
@@ -28,3 +30,16 @@ def test_equation_21_stays_finite_when_the_model_is_sure_and_wrong():
     loss.backward()
     assert loss.item() == pytest.approx(400)
     assert logits.grad[0].tolist() == pytest.approx([2, -2, 0])
+
+
+def test_sampled_softmax_estimates_the_full_normaliser():
+    torch.manual_seed(0)
+    logits, targets, counts = torch.randn(8, 30), torch.randint(30, (8,)), np.arange(1, 31) ** 2
+    negatives, log_expected = Negatives(counts, 50_000, seed=0).draw(step=3)
+    own = logits[torch.arange(8), targets]
+    sampled = sampled_softmax(own, logits[:, negatives], log_expected, negatives == targets[:, None])
+    assert sampled.item() == pytest.approx(F.cross_entropy(logits, targets, reduction="sum").item(), rel=0.01)
+
+
+def test_items_outside_the_fitted_period_are_never_negatives():
+    assert set(Negatives(np.array([0, 3, 0, 0, 9, 0]), 1000, seed=0).draw(step=0)[0].tolist()) == {1, 4}

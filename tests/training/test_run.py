@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.data.demo import DemoSettings, generate
 from tagnn.errors import UserError
-from tagnn.training.inputs import prepared_for
+from tagnn.training.inputs import prepared_for, with_implied_model
 from tagnn.training.run import train
 from tests.helpers import save_csv, succeed
 
@@ -22,15 +24,51 @@ def test_the_model_learns_the_planted_structure(demo, demo_run):
     assert metrics["test"]["recall@5"] < metrics["test"]["recall@10"] < metrics["test"]["recall@20"]
 
 
+def test_the_saved_model_has_learnt_the_held_out_periods(prepare, tmp_path):
+    rows = [tuple(row.values()) for row in generate(DemoSettings(users=50, items=100, sessions=600)).to_pylist()]
+    end = max(row[3] for row in rows)
+    rows += [
+        (f"fan-{n}", f"late-{n}", item, end + 100 * n + t)
+        for n in range(20)
+        for t, item in enumerate(["new", "sequel"])
+    ]
+    prepared = prepare(save_csv(tmp_path / "log.csv", rows))
+    weights = {}
+    for epochs in (0, 2):
+        arguments = [f"output={tmp_path / str(epochs)}", f"train.final_epochs={epochs}", "logger=disabled"]
+        folder, metrics = train(parse(Settings, [*arguments, "trainer.max_steps=40"]), prepared)
+        recommender = Recommender.load(folder / "model")
+        assert recommender.recommend(["new"], k=1)[0][0] == "sequel"
+        assert ("final" in metrics) == ("trained further" in metrics["saved"]) == bool(epochs)
+        weights[epochs] = metrics["test"], recommender.model.embedding[recommender.store.items.number("sequel")]
+    assert weights[0][0] == weights[2][0]
+    assert not torch.equal(weights[0][1], weights[2][1])
+
+
+@pytest.mark.parametrize("kind", ["200 events", "no users", "dates only"])
+def test_the_defaults_behave_on_odd_logs(prepare, tmp_path, kind):
+    log = generate(DemoSettings(users=10, items=25, sessions=300, predictability=1))
+    days = pc.strftime(log["time"].cast(pa.timestamp("s")), "%Y-%m-%d")
+    log = {
+        "200 events": log[:200],
+        "no users": log.drop_columns("user"),
+        "dates only": log.set_column(3, "time", days),
+    }[kind]
+    prepared = prepare(save_csv(tmp_path / "log.csv", log))
+    folder, metrics = train(parse(Settings, [f"output={tmp_path / 'run'}", "logger=disabled"]), prepared)
+    assert metrics["test"]["recall@5"] > 0.45  # Chance is 0.2.
+    assert "topic0-item8" in dict(Recommender.load(folder / "model").recommend(["topic0-item6", "topic0-item7"], k=5))
+
+
 def test_a_log_of_random_items_scores_at_chance(prepare, tmp_path):
     log = save_csv(
         tmp_path / "noise.csv", generate(DemoSettings(users=100, items=200, sessions=1500, predictability=0))
     )
     prepared = prepare(log, "data.test=0.2")
-    _, metrics = train(
-        parse(Settings, [f"output={tmp_path / 'run'}", "trainer.max_epochs=3", "logger=disabled"]), prepared
-    )
-    assert metrics["test"]["recall@20"] == pytest.approx(20 / 200, abs=0.025)  # Three standard errors.
+    for model in ("tagnn", "tagnn_plus"):
+        arguments = [f"output={tmp_path / model}", f"model={model}", "trainer.max_epochs=3", "logger=disabled"]
+        recall = train(parse(Settings, arguments), prepared)[1]["test"]["recall@20"]
+        assert recall == pytest.approx(20 / 200, abs=0.025)  # Three standard errors.
 
 
 def test_one_checkpoint_scores_the_same_on_two_ranks(demo, demo_run, tmp_path):
@@ -42,7 +80,14 @@ def test_one_checkpoint_scores_the_same_on_two_ranks(demo, demo_run, tmp_path):
 
 
 def test_training_stops_when_validation_stalls_and_keeps_the_best_weights(demo, tmp_path):
-    arguments = ["model=tagnn", "model.dim=16", "train.learning_rate=0.05", "train.patience=1", "logger=disabled"]
+    arguments = [
+        "model=tagnn",
+        "model.dim=16",
+        "train.learning_rate=0.05",
+        "train.patience=1",
+        "train.final_epochs=0",
+        "logger=disabled",
+    ]
     folder, metrics = train(parse(Settings, [f"output={tmp_path}", *arguments]), demo)
     assert metrics["train"]["stopped_early"]
     assert metrics["train"]["best_step"] < metrics["train"]["steps"]
@@ -69,3 +114,11 @@ def test_a_finished_run_is_not_overwritten(demo, demo_run):
 def test_prepared_data_that_does_not_fit_is_refused(demo, setting, message):
     with pytest.raises(UserError, match=message):
         prepared_for(parse(Settings, [f"data.prepared={demo.folder}", setting]), [])
+
+
+def test_data_prepared_for_the_papers_model_trains_that_model(prepare, demo, demo_log, tmp_path):
+    folder = prepare(demo_log, "model=tagnn", target=shutil.copytree(demo.folder.path, tmp_path / "paper")).folder
+    alone, named = [f"data.prepared={folder}"], [f"data.prepared={folder}", "model=tagnn_plus"]
+    assert with_implied_model(parse(Settings, alone), alone).model.name == "tagnn"
+    with pytest.raises(UserError, match=r"needs more than(.|\n)*graph.evidence=128"):
+        prepared_for(with_implied_model(parse(Settings, named), named), named)
