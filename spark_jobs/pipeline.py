@@ -35,7 +35,7 @@ def prepare(spark: SparkSession, data: DataSettings, graph: GraphSettings, until
         if until != STAGES[-1]:
             return None
         (target / MANIFEST).write(_manifest(job).model_dump_json(indent=1))
-        if data.prepared:
+        if wanted.cache.parent == target:  # Any other cache may serve other folders too.
             _remove_stale(job, wanted.cache)
     return Prepared(target)
 

@@ -17,7 +17,9 @@ from tagnn.data.columns import find_columns
 from tagnn.data.location import Location
 from tagnn.data.log import (
     EVENTS,
+    REMOVALS,
     ROW_BITS,
+    UNREADABLE,
     Layout,
     Status,
     events_of,
@@ -30,14 +32,8 @@ from tagnn.data.tables import Rows
 from tagnn.data.times import DAY_MS
 from tagnn.errors import UserError
 
-_BAD = (Status.BAD_CELL.value, Status.MALFORMED.value)
-_REMOVALS = {
-    "empty rows": [Status.EMPTY],
-    "not clicks": [Status.NOT_CLICK],
-    "data.where": [Status.NOT_WANTED],
-    "unreadable rows": _BAD,
-}
 _PLACE = "tagnn_place"
+_TABLE_FILES = 1 << 10  # A table's row numbers start anew at 2**33 in each partition, and so run into the file bits.
 
 
 def run(job: Job, folder: Location) -> Facts:
@@ -59,11 +55,11 @@ def run(job: Job, folder: Location) -> Facts:
         if tally.status == Status.EVENT:
             days[tally.day] += tally.rows
     steps, notes = [{"name": "rows read", "events": (left := statuses.total())}], []
-    for name, removed in _REMOVALS.items():
+    for name, removed in REMOVALS.items():
         if count := sum(statuses[status] for status in removed):
             steps.append({"name": name, "events": (left := left - count)})
-    if bad := sum(statuses[status] for status in _BAD):
-        notes.append(_set_aside(job, rows.where(F.col("status").isin(*_BAD)), bad, folder / "bad-rows"))
+    if bad := sum(statuses[status] for status in UNREADABLE):
+        notes.append(_set_aside(job, rows.where(F.col("status").isin(*UNREADABLE)), bad, folder / "bad-rows"))
     if not left:
         raise UserError(f"no event is left of {statuses.total():,} rows after removing: {steps[-1]['name']}.")
     events = [tally for tally in tallies if tally.status == Status.EVENT]
@@ -167,7 +163,7 @@ def _repeated_files(tallies: list[Row]) -> list[tuple[int, int, int]]:
 
 
 def _set_aside(job: Job, bad: DataFrame, count: int, target: Location) -> str:
-    sources = [str(file) for file in job.plan.files] or [str(job.data.table)] * (1 << 10)
+    sources = [str(file) for file in job.plan.files] or [str(job.data.table)] * _TABLE_FILES
     if count > job.data.max_bad_rows:
         order, reason = one_row(bad, F.min("order"), F.min_by("reason", "order"))
         raise too_many_bad_rows(count, order, reason, sources)

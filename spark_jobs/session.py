@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tagnn.errors import UserError
@@ -29,24 +30,28 @@ def start() -> "SparkSession":
     """Join the master that spark-submit names, or run locally, on loopback only."""
     try:
         from pyspark import SparkConf, SparkContext
+        from pyspark.logger import PySparkLogger
         from pyspark.sql import SparkSession
     except ImportError:
         raise UserError("preparing a log needs PySpark. Install tagnn with its 'spark' extra.") from None
     warnings.filterwarnings("ignore", message=".*pandas.*", module="pyspark")
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # They print errors that we explain.
+        PySparkLogger.getLogger(name).disabled = True
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM, and holds the user's settings
         SparkContext._ensure_initialized()
         conf = SparkConf()
+        conf.setIfMissing("spark.log.level", "OFF" if is_local(conf.get("spark.master")) else "ERROR")
     else:
         _check_java()
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         conf = SparkConf().set("spark.driver.memory", f"{_local_memory_mb()}m")
-        conf.set("spark.driver.defaultJavaOptions", "-XX:+UseParallelGC")
-        conf.set("spark.log.level", "OFF")
+        quiet = Path(__file__).with_name("quiet.properties").as_uri()
+        conf.set("spark.driver.defaultJavaOptions", f"-XX:+UseParallelGC -Dlog4j2.configurationFile={quiet}")
     if is_local(conf.get("spark.master")):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         for key, value in _LOOPBACK.items():
             conf.setIfMissing(key, value)
-    conf.setIfMissing("spark.log.level", "ERROR").setIfMissing("spark.ui.showConsoleProgress", "false")
+    conf.setIfMissing("spark.ui.showConsoleProgress", "false")
     return SparkSession.builder.appName("tagnn").config(conf=conf.setAll(list(_SQL.items()))).getOrCreate()
 
 
@@ -70,12 +75,14 @@ def user_errors() -> Iterator[None]:
         if found := re.search(r"tagnn\.errors\.UserError: (.*)", str(error)):
             raise UserError(found[1]) from None
         if found := re.search(r"Class \S*S3AFileSystem not found|No FileSystem for scheme \S+", str(error)):
-            raise UserError(f"Spark lacks the connector for this store ({found[0]}). Add it with --packages.") from None
+            raise UserError(
+                f"Spark lacks the connector for this store ({found[0]}). Add it, or set data.cache."
+            ) from None
         raise
 
 
 def _local_memory_mb() -> int:
-    """A quarter of the machine, or of the container. Spark spills what doesn't fit."""
+    """A gigabyte for each core, within a quarter of the machine or container. Spark spills what doesn't fit."""
     import psutil
 
     limit = psutil.virtual_memory().total

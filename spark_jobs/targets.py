@@ -1,13 +1,10 @@
 """Which prefixes become samples: for each session and fold, those of lengths ``shortest`` to ``longest``."""
 
-from datetime import UTC, datetime
-
 from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from spark_jobs.stage import Job
-from tagnn.config import duration_ms
-from tagnn.errors import UserError
+from tagnn.config import since_ms
 
 
 def count() -> Column:
@@ -38,16 +35,6 @@ def targets(job: Job) -> DataFrame:
     planned = _capped(planned.withColumn("max_user_samples", count()), owner, data.max_user_samples)
     planned = planned.withColumn("max_samples", count())
     return _capped(planned, Window.partitionBy("fold"), data.max_samples) if data.max_samples else planned
-
-
-def since_ms(text: str, last_event: int) -> int:
-    try:
-        if text[-1].islower():
-            return last_event - duration_ms(text)
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise UserError(f"data.targets_since={text}: expected an ISO date, or a duration such as 30d.") from None
-    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
 
 
 def _fold(sessions: DataFrame, fold: Column, cutoff: Column, shortest: Column, longest: Column) -> DataFrame:

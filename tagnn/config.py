@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -48,6 +49,25 @@ def _period(value: float | str) -> float | str:
     if not 0 < share < 0.5:
         raise ValueError("a share of the sessions must lie between 0 and 0.5")
     return share
+
+
+def since_ms(text: str, last_event_ms: int) -> int:
+    """
+    >>> since_ms("1s", 5000), since_ms("1970-01-02", 5000)
+    (4000, 86400000)
+    """
+    try:
+        if text[-1:].islower():
+            return last_event_ms - duration_ms(text)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected an ISO date, or a duration such as 30d") from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+
+def _since(text: str) -> str:
+    since_ms(text, 0)
+    return text
 
 
 def _encoding(name: str) -> str:
@@ -113,6 +133,8 @@ class DataSettings(LogSettings):
     """One of the paper's datasets: gives the path its default."""
     prepared: str | None = None
     """Where prepared data is written and read. Unset: a folder under prepared/."""
+    cache: str | None = None
+    """Where Spark keeps its intermediate stages. Unset: stages/ in or beside the prepared folder."""
     drop_duplicates: Literal["none", "files", "rows"] = "none"
     """Drop files that repeat an earlier file, or every exact repeat of an event."""
     sample_users: PositiveInt | None = None
@@ -131,7 +153,7 @@ class DataSettings(LogSettings):
     """Train on every prefix of a session, or on its longest only."""
     test_targets: Targets = "all"
     """The same for validation and test."""
-    targets_since: str | None = None
+    targets_since: Annotated[str, AfterValidator(_since)] | None = None
     """Only sessions from this ISO date, or this long before the log's end (30d), give training samples."""
     max_samples: PositiveInt | None = None
     """Keep at most this many samples of each split, the latest."""

@@ -1,6 +1,9 @@
 import os
+import signal
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -46,3 +49,22 @@ def contents(prepared):
     """The bytes of all that is published."""
     folders = (prepared.manifest.index_folder, prepared.manifest.shard_folder, "events")
     return {name: (prepared.folder / f / name).read() for f in folders for name in (prepared.folder / f).listing()}
+
+
+@contextmanager
+def started(words, quiet=False, **environment):
+    """A process in a group of its own, which ends with the block."""
+    output = subprocess.DEVNULL if quiet else subprocess.PIPE
+    options = {"stdout": output, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    with subprocess.Popen(list(map(str, words)), env=os.environ | environment, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

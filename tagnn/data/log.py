@@ -40,6 +40,15 @@ class Status(IntEnum):
     NOT_WANTED = 5
 
 
+UNREADABLE = (Status.BAD_CELL.value, Status.MALFORMED.value)
+REMOVALS = {
+    "empty rows": (Status.EMPTY.value,),
+    "not clicks": (Status.NOT_CLICK.value,),
+    "data.where": (Status.NOT_WANTED.value,),
+    "unreadable rows": UNREADABLE,
+}
+
+
 class Layout(NamedTuple):
     """What holds for all files of a log."""
 

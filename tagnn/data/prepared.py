@@ -18,6 +18,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 FOLDS = ("train", "validation", "test", "final")
 DEFAULT_ROOT = "prepared"
+PLACES = {"path", "table", "dataset", "prepared", "cache"}  # Settings that say where data is, not what it is.
 
 # The settings that each stage adds to those of the stages before it.
 _STAGE_SETTINGS = {
@@ -26,7 +27,7 @@ _STAGE_SETTINGS = {
     "filter": {"sample_users", "min_item_support", "min_user_sessions", "seed"},
     "split": {"split", "validation", "test"},
     "index": {"max_session"},
-    "graphs": {*DataSettings.model_fields, *GraphSettings.model_fields} - {"path", "table", "dataset", "prepared"},
+    "graphs": {*DataSettings.model_fields, *GraphSettings.model_fields} - PLACES,
 }
 STAGES = tuple(_STAGE_SETTINGS)
 M = TypeVar("M", bound=BaseModel)
@@ -94,15 +95,13 @@ def plan(data: DataSettings, graph: GraphSettings, table_digest: object = None) 
     values, keys = data.model_dump() | graph.model_dump(), {}
     for stage, names in _STAGE_SETTINGS.items():
         key = keys[stage] = fingerprint(key, {name: values[name] for name in names})
-    if data.prepared:
-        target = Location.of(data.prepared)
-        return Plan(list(files), keys, target, target / "stages")
-    if data.table:
+    if data.table and not data.prepared:
         raise UserError("with data.table, say where the prepared data goes: data.prepared=FOLDER.")
-    root = Location.of(DEFAULT_ROOT)
+    root = Location.of(data.prepared or DEFAULT_ROOT)
     if any(str(file).startswith(f"{root}/") for file in files):
-        raise UserError(f"{log_path(data)} includes {root}, where prepared data goes. Give a narrower data.path.")
-    return Plan(list(files), keys, root / key, root / "stages")
+        raise UserError(f"{log_path(data)} includes {root}, where prepared data goes. Keep the two apart.")
+    cache = Location.of(data.cache) if data.cache else root / "stages"
+    return Plan(list(files), keys, root if data.prepared else root / key, cache)
 
 
 def read_versioned(file: Location, schema: type[M], version: int) -> M:

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from tagnn.config import Columns, LogSettings
 from tagnn.data.columns import ABSENT, candidates
 from tagnn.data.location import Location
-from tagnn.data.log import EVENTS, Layout, Status, find_layout, read_events, too_many_bad_rows
+from tagnn.data.log import EVENTS, REMOVALS, UNREADABLE, Layout, Status, find_layout, read_events, too_many_bad_rows
 from tagnn.data.tables import open_table
+from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import offsets_of
 
@@ -50,16 +51,28 @@ def read_requests(files: Sequence[Location], settings: LogSettings) -> tuple[Req
         _judged(batch, layout) for number, file in enumerate(files) for batch in read_events(file, number, layout)
     ]
     rows = pa.Table.from_batches(batches, EVENTS)
-    bad = rows.filter(pc.field("status").isin([Status.BAD_CELL.value, Status.MALFORMED.value])).sort_by("order")
+    bad = rows.filter(pc.field("status").isin(UNREADABLE)).sort_by("order")
     if len(bad) > settings.max_bad_rows:
         raise too_many_bad_rows(len(bad), bad["order"][0].as_py(), bad["reason"][0].as_py(), files)
     events = rows.filter(pc.field("status") == Status.EVENT.value)
-    report = f"{layout.describe()} {len(rows):,} rows: {len(events):,} events, {len(bad):,} unreadable."
-    return _sessions(events, settings.session_gap), report
+    counts = np.bincount(rows["status"], minlength=len(Status))
+    removed = {name: counts[list(statuses)].sum() for name, statuses in REMOVALS.items()}
+    report = ", ".join([f"{len(rows):,} rows read", *(f"{n:,} removed ({name})" for name, n in removed.items() if n)])
+    if not len(events):
+        raise UserError(f"no event is left: {report}.")
+    return _sessions(events, settings.session_gap), f"{layout.describe()} {report}."
 
 
 def _judged(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-    return batch.select(EVENTS.names)
+    """Apply ``data.where``, unless the log has none of the columns that it names."""
+    events = batch.select(EVENTS.names)
+    if not layout.settings.where or not layout.extra:
+        return events
+    from tagnn.data.condition import holds
+
+    wanted = holds(layout.settings.where, batch.drop_columns(EVENTS.names).rename_columns(layout.extra.names))
+    status = np.where(wanted | (batch["status"].to_numpy() > Status.BAD_CELL), batch["status"], Status.NOT_WANTED.value)
+    return events.set_column(EVENTS.get_field_index("status"), "status", pa.array(status, pa.int8()))
 
 
 def _codes(ids: pa.Array) -> Array:

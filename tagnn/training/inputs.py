@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from tagnn.cli import command_line, flattened, parse
 from tagnn.config import CANDIDATES, Settings
 from tagnn.data.location import Location
-from tagnn.data.prepared import MANIFEST, Prepared, finished, plan
+from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
 from tagnn.errors import UserError
 
 _JOB = "spark_jobs.prepare"
-_SOURCES = {"data.path", "data.table", "data.dataset", "data.prepared"}
+_SOURCES = {f"data.{name}" for name in PLACES}
 
 
 def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
