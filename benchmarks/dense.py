@@ -14,15 +14,16 @@ from tagnn import cli
 from tagnn.config import Settings
 from tagnn.data.stream import SampleStream
 from tagnn.graphs.index import ANONYMOUS, Index
+from tagnn.memory import reuse_freed_memory
 from tagnn.models.tagnn import TAGNN
-from tagnn.training.hardware import precision_for, reuse_freed_memory
+from tagnn.training.hardware import precision_for
 from tagnn.training.inputs import prepared_for
 from tagnn.training.losses import full_loss
 from tagnn.training.steps import Steps
 from tests.reference import graphs
 from tests.reference.dense import dense_batch, dense_scores
 
-DENSE_STEPS, RAGGED_STEPS = 4, 60
+DENSE_STEPS, RAGGED_STEPS = 12, 80
 
 
 def corpus_of(index: Index) -> list[graphs.Session]:

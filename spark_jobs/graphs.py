@@ -20,6 +20,7 @@ from tagnn.data.shards import write_shard
 from tagnn.data.store import Store
 from tagnn.errors import UserError
 from tagnn.graphs.builder import Builder, stored_samples
+from tagnn.memory import reuse_freed_memory
 
 SHARD_SAMPLES = 8192
 _CAPS = ("targets_since", "max_user_samples", "max_samples")
@@ -78,6 +79,7 @@ def _builder(task: _Task) -> Builder:
     key = (task.store, task.graph)
     if key not in _open:
         _open.clear()
+        reuse_freed_memory()
         store = Store(task.store, task.files, SparkFiles.getRootDirectory())
         _open[key] = store, Builder(store.index, task.graph)
     return _open[key][1]

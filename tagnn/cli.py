@@ -1,6 +1,8 @@
 """What all commands share: ``key=value`` arguments, ``--help``, and errors without a trace."""
 
+import copy
 import difflib
+import io
 import os
 import shlex
 import sys
@@ -19,11 +21,14 @@ S = TypeVar("S", bound=Section)
 
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_IN_DEFAULTS = ("data", "model", "trainer", "logger")  # of config.yaml
+_OPTIONS = ("--config-dir", "--config")
 
 
 def run(command: Callable[[S], object], schema: type[S], usage: str | None) -> None:
     """Call ``command`` with the settings on the command line."""
     arguments = sys.argv[1:]
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")  # Ids may be in any script.
     if {"-h", "--help"} & set(arguments):
         print(_help(schema, usage or ""))
         return
@@ -41,53 +46,67 @@ def command_line(module: str, *arguments: str) -> str:
 
 def parse(schema: type[S], arguments: Sequence[str]) -> S:
     """Hydra composes the config groups. All other values are taken literally, and typed by the schema."""
-    pairs, folder = _pairs(arguments)
+    pairs = _pairs(arguments)
     tree: dict[str, Any] = {}
     if issubclass(schema, Settings):
-        groups = _groups(folder)
-        tree = _compose({key: pairs.pop(key) for key in groups if key in pairs}, groups, folder)
+        folder, file = (_existing(option, pairs.pop(option, None)) for option in _OPTIONS)
+        groups = _groups(schema, folder)
+        choices = {"sweep": "default"} if "sweep" in groups else {}
+        tree = _compose(choices | {key: pairs.pop(key) for key in groups if key in pairs}, groups, folder, file)
     fields = dict(_fields(schema))
-    for key, text in pairs.items():
-        if key not in fields:
-            raise UserError(_unknown(key, schema))
+    if unknown := [key for key in pairs if key not in fields]:
+        raise UserError(_unknown(unknown[0], schema))
+    return validated(schema, tree, {key: _value(text, fields[key]) for key, text in pairs.items()})
+
+
+def validated(schema: type[S], tree: dict[str, Any], changes: dict[str, Any]) -> S:
+    """Settings from a nested dict, and changes to it under dotted keys."""
+    tree = copy.deepcopy(tree)
+    for key, value in changes.items():
         *sections, name = key.split(".")
         node = tree
         for section in sections:
             node = node.setdefault(section, {})
-        node[name] = _value(text, fields[key])
+        node[name] = value
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
         raise UserError("\n".join(_problems(error, schema))) from None
 
 
-def _pairs(arguments: Sequence[str]) -> tuple[dict[str, str], Path | None]:
+def _pairs(arguments: Sequence[str]) -> dict[str, str]:
     pairs = {}
     words = iter(arguments)
     for word in words:
         key, equals, text = word.partition("=")
-        if key == "--config-dir":
+        if key in _OPTIONS:
             text = text or next(words, "")
         elif not equals:
             raise UserError(f"{word!r} is not of the form key=value. Quote values with spaces; --help lists the keys.")
         pairs[key.lstrip("+")] = text
-    folder = pairs.pop("--config-dir", None)
-    if folder is not None and not Path(folder).is_dir():
-        raise UserError(f"--config-dir: there is no folder {folder}.")
-    return pairs, Path(folder).resolve() if folder else None
+    return pairs
 
 
-def _groups(folder: Path | None = None) -> dict[str, list[str]]:
+def _existing(option: str, path: str | None) -> Path | None:
+    if path is not None and not os.path.exists(path):
+        raise UserError(f"{option}: there is nothing at {path}.")
+    return Path(path).resolve() if path else None
+
+
+def _groups(schema: type[Section], folder: Path | None = None) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for file in sorted(CONF.glob("*/*.yaml")) + sorted(folder.glob("*/*.yaml") if folder else []):
-        options = groups.setdefault(file.parent.name, [])
-        if file.stem in options:
-            raise UserError(f"{file} has the name of a config that comes with tagnn, and would be ignored. Rename it.")
-        options.append(file.stem)
+        if file.parent.name in (*schema.model_fields, "experiment"):
+            options = groups.setdefault(file.parent.name, [])
+            if file.stem in options:
+                raise UserError(f"{file} has the name of a config that comes with tagnn, so it is ignored. Rename it.")
+            options.append(file.stem)
     return groups
 
 
-def _compose(choices: dict[str, str], groups: dict[str, list[str]], folder: Path | None) -> dict[str, Any]:
+def _compose(
+    choices: dict[str, str], groups: dict[str, list[str]], folder: Path | None, file: Path | None
+) -> dict[str, Any]:
     from hydra import compose, initialize_config_dir
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
@@ -97,12 +116,19 @@ def _compose(choices: dict[str, str], groups: dict[str, list[str]], folder: Path
     for group, option in choices.items():
         if option not in groups[group]:
             raise UserError(f"there is no {group}={option}. Choose from: {', '.join(groups[group])}.")
-        overrides.append(f"{'+' if group == 'experiment' else ''}{group}={option}")
+        overrides.append(f"{'' if group in _IN_DEFAULTS else '+'}{group}={option}")
     try:
         with initialize_config_dir(os.fspath(CONF), version_base="1.3"):
-            return cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
+            tree = cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
+        return _merged(tree, yaml.safe_load(file.read_bytes())) if file else tree
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(f"the config files can't be composed: {error}") from None
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not isinstance(under, dict) or not isinstance(over, dict):
+        return over
+    return under | {key: _merged(under.get(key), value) for key, value in over.items()}
 
 
 def _fields(schema: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -120,7 +146,7 @@ def _value(text: str, field: FieldInfo) -> str | list[str] | None:
 
 
 def _unknown(key: str, schema: type[Section]) -> str:
-    keys = [name for name, _ in _fields(schema)] + (list(_groups()) if issubclass(schema, Settings) else [])
+    keys = [name for name, _ in _fields(schema)] + (list(_groups(schema)) if issubclass(schema, Settings) else [])
     close = [name for name in keys if name.split(".")[-1] == key.split(".")[-1]] or difflib.get_close_matches(key, keys)
     return f"unknown key {key}. " + (f"Did you mean {close[0]}? " if close else "") + "--help lists the keys."
 
@@ -140,8 +166,14 @@ def _help(schema: type[Section], usage: str) -> str:
     lines = [usage.strip(), ""]
     defaults: dict[str, Any] = {}
     if issubclass(schema, Settings):
-        lines += [f"{'+' * (name == 'experiment')}{name}={'|'.join(options)}" for name, options in _groups().items()]
-        lines += ["--config-dir FOLDER adds config files of your own.", ""]
+        lines += [
+            f"{'+' * (name == 'experiment')}{name}={'|'.join(options)}" for name, options in _groups(schema).items()
+        ]
+        lines += [
+            "--config-dir FOLDER adds options to those groups.",
+            "--config FILE reads settings from a YAML file.",
+            "",
+        ]
         defaults = flattened(parse(schema, []).model_dump())
     for key, field in _fields(schema):
         default = "..." if field.is_required() else defaults.get(key, field.default)

@@ -238,7 +238,7 @@ class TrainerSettings(Section):
     accelerator: Literal["auto", "cpu", "gpu"] = "auto"
     """'auto' takes a CUDA GPU if there is one."""
     devices: PositiveInt = 1
-    """Processes on each node."""
+    """Processes on each node. Unless set, torchrun or Slurm decides this and the next."""
     num_nodes: PositiveInt = 1
     """Machines."""
     precision: Literal["auto", "32", "32-true", "bf16-mixed"] = "auto"
@@ -247,6 +247,8 @@ class TrainerSettings(Section):
     """Loader processes for each rank."""
     checkpoint_seconds: NonNegativeFloat = 300
     """The time between checkpoints. Each validation also writes one."""
+    timeout_seconds: PositiveInt = 600
+    """A rank that waits this long for another gives it up for dead."""
     enable_progress_bar: bool = True
     """Show progress bars."""
 
@@ -258,6 +260,10 @@ class LoggerSettings(Section):
     """The W&B project."""
     entity: str | None = None
     """The W&B team."""
+    group: str | None = None
+    """The W&B group. A sweep names one for its trials."""
+    artifact: bool = False
+    """Also log the weights and settings as an artifact. The index and histories are never sent."""
 
 
 class Settings(Section):

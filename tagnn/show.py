@@ -33,7 +33,7 @@ def main(settings: ShowSettings) -> None:
 
     prepared = Prepared(Location.of(settings.data.prepared))
     sample = find_sample(prepared, find_session(prepared, settings.session, settings.user), settings.length)
-    print(json.dumps(describe(sample, prepared.store.items), indent=1, ensure_ascii=False))
+    print(json.dumps(describe(sample, prepared.store.items), indent=1))
 
 
 if __name__ == "__main__":

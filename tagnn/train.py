@@ -12,6 +12,7 @@ from typing import Any
 from tagnn import cli
 from tagnn.config import Settings
 from tagnn.errors import UserError
+from tagnn.training.launch import as_launched
 
 
 def main(settings: Settings) -> None:
@@ -19,7 +20,7 @@ def main(settings: Settings) -> None:
         raise UserError("training needs Lightning. Install tagnn with its 'train' extra.")
     from tagnn.training.inputs import prepared_for, with_implied_model
 
-    settings = with_implied_model(settings, sys.argv[1:])
+    settings = as_launched(with_implied_model(settings, sys.argv[1:]))
     prepared = prepared_for(settings, sys.argv[1:])
     from tagnn.training.run import train
 

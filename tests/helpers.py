@@ -1,14 +1,18 @@
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import pytest
 
 from tagnn.data.stream import SampleStream
 
@@ -25,8 +29,8 @@ def save_csv(file, rows):
     return file
 
 
-def command(module, *arguments, cwd=None, **environment):
-    words = [sys.executable, "-m", module, *map(str, arguments)]
+def command(module, *arguments, cwd=None, under=(), **environment):
+    words = [*under, sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.run(words, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=600)
 
 
@@ -57,9 +61,11 @@ def started(words, quiet=False, **environment):
     output = subprocess.DEVNULL if quiet else subprocess.PIPE
     options = {"stdout": output, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     with subprocess.Popen(list(map(str, words)), env=os.environ | environment, **options) as process:
+        (watchdog := threading.Timer(600, os.killpg, (process.pid, signal.SIGKILL))).start()
         try:
             yield process
         finally:
+            watchdog.cancel()
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
@@ -68,3 +74,15 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextmanager
+def traced(file):
+    """Words that run a command under strace, where that is installed. It must address nothing beyond loopback."""
+    if not shutil.which("strace"):
+        yield []
+        pytest.skip("passed, but checking for connections needs strace")
+    yield ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-s", "0", "-o", file]
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', file.read_text()))
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

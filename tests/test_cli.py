@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from ray_jobs.settings import SweepSettings
 from tagnn.cli import CONF, parse
 from tagnn.config import Settings
 from tagnn.errors import UserError
@@ -11,7 +12,8 @@ from tests.helpers import command, succeed
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}={file.stem}")
 def test_every_config_composes(file):
-    settings = parse(Settings, [f"{file.parent.name}={file.stem}"])
+    settings = parse(SweepSettings, [f"{file.parent.name}={file.stem}"])
+    assert settings.trial(settings.defaults()).train == settings.train
     assert file.parent.name != "model" or settings.model.name == file.stem
 
 
@@ -71,7 +73,9 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(tmp_path, arguments, 
     assert [file.name for file in tmp_path.iterdir()] == ["log.csv"]
 
 
-@pytest.mark.parametrize("module", ["tagnn.train", "tagnn.recommend", "tagnn.show", "spark_jobs.prepare"])
+@pytest.mark.parametrize(
+    "module", ["tagnn.train", "tagnn.recommend", "tagnn.show", "spark_jobs.prepare", "ray_jobs.sweep"]
+)
 def test_help_describes_every_key(module):
     text = succeed(module, "--help")
     assert f"python -m {module}" in text

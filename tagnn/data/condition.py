@@ -29,8 +29,8 @@ def holds(condition: str, rows: pa.RecordBatch) -> Array:
             if column.name.lower() in text and any(node.is_number for node in beside):
                 column.replace(exp.cast(column.copy(), "double"))
         with duckdb.connect(config=_SEALED) as connection:
-            query = f"SELECT coalesce({tree.sql('duckdb', identify=True)}, false) FROM log"
-            return np.asarray(*connection.register("log", rows).sql(query).fetchnumpy().values(), bool)
+            query = f"SELECT coalesce({tree.sql('duckdb', identify=True)}, false) AS kept FROM log"
+            return np.asarray(connection.register("log", rows).sql(query).fetchnumpy()["kept"], bool)
     except (sqlglot.errors.SqlglotError, duckdb.Error) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"data.where={condition}: {reason}. Give another, or data.where=null for none.") from None

@@ -1,12 +1,12 @@
 """Lightning's trainer, fitted to the machine."""
 
-import ctypes
 import logging
 import os
 import platform
 import tempfile
 import uuid
 import warnings
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,20 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from tagnn.config import TrainerSettings
 from tagnn.errors import UserError
+from tagnn.memory import reuse_freed_memory
+from tagnn.training.launch import is_launched
 
+DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
 _RENDEZVOUS = "TAGNN_RENDEZVOUS"
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class DataParallel(DDPStrategy):
     """Ranks that Lightning starts on one machine meet through a file, and talk on loopback only."""
 
-    def __init__(self, single_node: bool) -> None:
-        super().__init__(broadcast_buffers=False, gradient_as_bucket_view=True)
-        if single_node and not {"LOCAL_RANK", "SLURM_PROCID"} & set(os.environ):
+    def __init__(self, settings: TrainerSettings) -> None:
+        self.timeout = timedelta(seconds=settings.timeout_seconds)
+        super().__init__(timeout=self.timeout, **DDP_OPTIONS)
+        if settings.num_nodes == 1 and not is_launched():
             os.environ[_RENDEZVOUS] = str(Path(tempfile.gettempdir()) / f"tagnn-{uuid.uuid4().hex}")
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(variable, "lo0" if platform.system() == "Darwin" else "lo")
@@ -38,11 +41,12 @@ class DataParallel(DDPStrategy):
             self.set_world_ranks()
             if not dist.is_initialized():
                 backend, method = self._get_process_group_backend(), f"file://{os.environ[_RENDEZVOUS]}"
-                dist.init_process_group(backend, method, world_size=self.world_size, rank=self.global_rank)
+                dist.init_process_group(backend, method, self.timeout, self.world_size, self.global_rank)
         super().setup_distributed()
 
 
-def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback]) -> pl.Trainer:
+def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback], **placement: Any) -> pl.Trainer:
+    """``placement`` is for a launcher that brings its own strategy."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available).*")
@@ -53,12 +57,13 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback]) -> pl.T
             f"trainer.devices={settings.devices}, but this machine has {torch.cuda.device_count()} GPUs. "
             "Lower it, or set trainer.accelerator=cpu."
         )
-    several = settings.devices * settings.num_nodes > 1
+    if not placement:
+        strategy = DataParallel(settings) if settings.devices * settings.num_nodes > 1 else "auto"
+        placement = {"devices": settings.devices, "num_nodes": settings.num_nodes, "strategy": strategy}
+        # One process inside a Slurm allocation, such as a sweep's trial, is no Slurm task.
+        placement |= {} if is_launched() else {"plugins": [LightningEnvironment()]}
     return pl.Trainer(
         accelerator="cuda" if gpu else "cpu",
-        devices=settings.devices,
-        num_nodes=settings.num_nodes,
-        strategy=DataParallel(settings.num_nodes == 1) if several else "auto",
         precision=precision_for(settings.precision, gpu),
         callbacks=callbacks,
         max_epochs=1,
@@ -67,6 +72,7 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback]) -> pl.T
         enable_progress_bar=False,
         enable_model_summary=False,
         use_distributed_sampler=False,
+        **placement,
     )
 
 
@@ -75,11 +81,3 @@ def precision_for(setting: str, gpu: bool) -> Any:
         return setting
     native = torch.cuda.is_bf16_supported(including_emulation=False) if gpu else torch.cpu._is_avx512_bf16_supported()
     return "bf16-mixed" if native else "32-true"
-
-
-def reuse_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the system, and the next one pays for its page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -3,22 +3,26 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from typing import TypeVar
 
 from tagnn.cli import command_line, flattened, parse
 from tagnn.config import CANDIDATES, Settings
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
 from tagnn.errors import UserError
+from tagnn.training.launch import is_launched
 
+S = TypeVar("S", bound=Settings)
 _JOB = "spark_jobs.prepare"
 _SOURCES = {f"data.{name}" for name in PLACES}
 
 
 def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
     """``arguments`` are the command line's, which the Spark job takes as they are."""
-    data, first_process = settings.data, "LOCAL_RANK" not in os.environ and "SLURM_PROCID" not in os.environ
-    if data.table and first_process and settings.trainer.num_nodes == 1:
+    data = settings.data
+    if data.table and not is_launched() and settings.trainer.num_nodes == 1:
         _run_job(arguments)  # Only Spark can tell whether a table has changed.
     target = Location.of(data.prepared) if data.prepared else None
     if target and not data.path and (not data.dataset or (target / MANIFEST).exists()):
@@ -30,13 +34,14 @@ def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
     return prepared
 
 
-def with_implied_model(settings: Settings, arguments: Sequence[str]) -> Settings:
+def with_implied_model(settings: S, arguments: Sequence[str]) -> S:
     """Data that was prepared for the paper's model trains that model, unless another is named."""
     data = settings.data
-    if any(word.lstrip("+").startswith(("model", "experiment=")) for word in arguments) or data.path or data.table:
+    named = any(word.lstrip("+").partition("=")[0] in ("model", "experiment", "--config") for word in arguments)
+    if named or data.path or data.table:
         return settings
     if data.prepared and not Prepared(Location.of(data.prepared)).manifest.settings.graph.evidence:
-        return parse(Settings, ["model=tagnn", *arguments])
+        return parse(type(settings), ["model=tagnn", *arguments])
     return settings
 
 
@@ -46,7 +51,7 @@ def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
         return prepared
     if settings.trainer.num_nodes > 1:
         raise UserError(f"the data is not prepared yet. Run this once, first:\n{command_line(_JOB, *arguments)}")
-    turn = Location.of(os.environ.get("TMPDIR", "/tmp")) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
+    turn = Location.of(tempfile.gettempdir()) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
     with turn.locked():  # Under torchrun or Slurm, all ranks arrive here at once.
         if not finished(wanted):
             _run_job(arguments)
@@ -81,6 +86,10 @@ def _check_fit(settings: Settings, prepared: Prepared) -> None:
     if missing := [setting for setting, lacking in needs.items() if lacking]:
         command = command_line(_JOB, *again, *missing)
         raise UserError(f"this model needs more than {prepared.folder} holds. Prepare it with:\n{command}")
+    if stored.graph.max_positions < settings.graph_for_model().max_positions:
+        print(
+            f"This data holds each prefix's last {stored.graph.max_positions} positions, so the model reads out those."
+        )
     if stored.data.split == "none":
         raise UserError("data.split=none holds nothing out to validate on. Train with time or last_session.")
     if faults := prepared.faults():

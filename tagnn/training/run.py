@@ -1,35 +1,41 @@
 """A training, stage by stage."""
 
+import re
+import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from tagnn.config import Settings
 from tagnn.data.prepared import Prepared
 from tagnn.data.shards import Shard
 from tagnn.data.stream import SampleStream
+from tagnn.errors import UserError
 from tagnn.evaluation.metrics import Metrics
 from tagnn.evaluation.scoring import fit_blend, score
 from tagnn.models.tagnn import TAGNN
-from tagnn.serving.folder import save_model
+from tagnn.serving.folder import WEIGHTS, save_model
 from tagnn.training.folder import RunFolder
 from tagnn.training.hardware import new_trainer
 from tagnn.training.module import Training
 from tagnn.training.state import State
 from tagnn.training.steps import Negatives, Steps
-from tagnn.training.supervisor import Supervisor
+from tagnn.training.supervisor import Supervisor, Validation
 from tagnn.training.tracking import Tracker
 
 _BLEND_SAMPLES = 4096
+_LOST_RANK = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|NCCL.*(aborted|remote)")
 
 
 class Run(pl.Callback):
-    """Every rank calls the stages, in order. ``leads`` tells rank 0, which alone writes, from the others."""
+    """Every rank enters it and calls the stages, in order. Only rank 0 ``leads``, and writes."""
 
-    def __init__(self, settings: Settings, prepared: Prepared) -> None:
+    def __init__(self, settings: Settings, prepared: Prepared, **placement: Any) -> None:
+        self._placement = placement
         self.settings = settings.model_copy(update=dict(prepared.manifest.settings))
         self.prepared = prepared
         self.folder, self.tracker = RunFolder(self.settings, prepared.manifest.fingerprint), Tracker()
@@ -38,6 +44,17 @@ class Run(pl.Callback):
         torch.manual_seed(settings.seed)
         self.model = TAGNN(settings.model, prepared.manifest.counts.items)
         self.leads, self._started = False, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.tracker.finish(failed=error is not None and not (isinstance(error, SystemExit) and error.code == 0))
+        self.folder.release()
+        if isinstance(error, RuntimeError) and (cause := _LOST_RANK.search(str(error))):
+            raise UserError(
+                f"another rank has died or stopped answering ({cause[0]}). The same command resumes."
+            ) from None
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         """Lightning calls this once the ranks have met."""
@@ -48,14 +65,18 @@ class Run(pl.Callback):
             self.tracker.start(self.settings, self.folder.path, identity.id, identity.data_fingerprint)
         self._started = True
 
-    def fit(self) -> State:
-        """Train until validation stops improving, and leave the model with its best weights."""
+    def fit(self, report: Callable[[State], None] = lambda _: None) -> State:
+        """Train until validation stalls, and keep the best weights. ``report`` follows each validation."""
         state = State.load(self.folder.checkpoint)
-        stopped = state.stalled_checks >= self.settings.train.patience
-        training = Training(self.model, self.settings, self.steps, state, 0 if stopped else self.last_step)
-        self._train(training, self.folder.checkpoint, self._validate)
+        training = Training(
+            self.model, self.settings, self.steps, state, 0 if self.is_fitted(state) else self.last_step
+        )
+        self._train(training, self.folder.checkpoint, Validation(self._validate, report))
         self.model.load_state_dict(state.best_weights)
         return state
+
+    def is_fitted(self, state: State) -> bool:
+        return state.step >= self.last_step or state.stalled_checks >= self.settings.train.patience
 
     def test(self) -> Metrics:
         metrics = score(self.model, self._held_out("test"), None, self._label("test"))
@@ -83,11 +104,12 @@ class Run(pl.Callback):
         stream = SampleStream(self.prepared.shard_folder, shards, seed)
         return Steps(stream, recipe.batch_size, self.settings.model, negatives)
 
-    def _train(self, training: Training, checkpoint: Path, validate: Callable[[], Metrics] | None) -> None:
-        if 0 < training.state.step < training.last_step and not self._started:
-            print(f"Resuming at step {training.state.step}.")
-        supervisor = Supervisor(training, checkpoint, self.tracker.log if validate else lambda _: None, validate)
-        new_trainer(self.settings.trainer, [self, supervisor]).fit(training)
+    def _train(self, training: Training, checkpoint: Path, validation: Validation | None) -> None:
+        supervisor = Supervisor(training, checkpoint, self.tracker.log if validation else lambda _: None, validation)
+        try:
+            new_trainer(self.settings.trainer, [self, supervisor], **self._placement).fit(training)
+        except SIGTERMException:  # Before the supervisor takes the signal over, Lightning would exit with 0.
+            raise SystemExit(128 + signal.SIGTERM) from None
         self.model.to(self._device)
 
     def _validate(self) -> Metrics:
@@ -111,8 +133,7 @@ def train(settings: Settings, prepared: Prepared) -> tuple[Path, dict[str, Any]]
     done = metrics and (metrics["train"]["stopped_early"] or metrics["train"]["steps"] >= run.last_step)
     if metrics and done and run.folder.model.exists():
         return run.folder.path, metrics
-    failed = True
-    try:
+    with run:
         state = run.fit()
         metrics = {
             "model": settings.model.name,
@@ -126,10 +147,7 @@ def train(settings: Settings, prepared: Prepared) -> tuple[Path, dict[str, Any]]
         if run.leads:
             save_model(run.folder.model, run.model, prepared)
             run.folder.write_metrics(metrics)
-        failed = False
-    finally:
-        run.tracker.finish(failed)
-        run.folder.release()
+            run.tracker.log_weights(run.folder.model / WEIGHTS, run.settings)
     return (run.folder.path, metrics) if run.leads else None
 
 

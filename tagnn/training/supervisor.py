@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -17,6 +17,7 @@ from tqdm import tqdm
 from tagnn.errors import UserError
 from tagnn.evaluation.metrics import Metrics
 from tagnn.training.module import Training
+from tagnn.training.state import State
 from tagnn.training.steps import Step
 
 CHOSEN_BY = "ndcg@20"
@@ -33,21 +34,28 @@ def _reaches(step: int, interval: float) -> bool:
     return step // interval > (step - 1) // interval
 
 
+class Validation(NamedTuple):
+    measure: Callable[[], Metrics]
+    report: Callable[[State], None]  # Called once the result is saved.
+
+
 class Supervisor(pl.Callback):
     def __init__(
         self,
         training: Training,
         checkpoint: Path,
         log: Callable[[Metrics], None],
-        validate: Callable[[], Metrics] | None,
+        validation: Validation | None,
     ) -> None:
-        self.training, self.checkpoint, self.log_metrics, self.validate = training, checkpoint, log, validate
+        self.training, self.checkpoint, self.log_metrics, self.validation = training, checkpoint, log, validation
         self.settings, self.state = training.settings, training.state
         self._losses: list[torch.Tensor] = []
         self._samples, self._signalled = 0, False
 
     def on_train_start(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
         self._clock = self._saved = time.monotonic()
+        if trainer.is_global_zero and self.state.step:
+            print(f"Resuming at step {self.state.step}.", flush=True)
         shown = trainer.is_global_zero and self.settings.trainer.enable_progress_bar
         self._bar = tqdm(
             initial=self.state.step, total=self.training.last_step, unit="step", leave=False, disable=not shown or None
@@ -73,9 +81,9 @@ class Supervisor(pl.Callback):
         if not due and state.step % _STEPS_A_CHECK:
             return
         signalled, overdue = self._compare_notes(trainer)
-        if due and self.validate:
+        if due and self.validation:
             with self.training.averaged():
-                self._keep_if_best(trainer, self.validate())
+                self._keep_if_best(trainer, self.validation.measure())
         if due or signalled or overdue:
             if trainer.is_global_zero:
                 self.training.snapshot().save(self.checkpoint)
@@ -85,6 +93,8 @@ class Supervisor(pl.Callback):
             if trainer.is_global_zero:
                 tqdm.write(f"Stopped by SIGTERM, and saved at step {state.step}. The same command resumes.", sys.stderr)
             raise SystemExit(128 + signal.SIGTERM)
+        if due and self.validation:
+            self.validation.report(state)
         self._clock = time.monotonic()
 
     def on_train_end(self, *_: Any) -> None:

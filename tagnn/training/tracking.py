@@ -1,5 +1,6 @@
 """One W&B run for a training. It gets settings and figures, never the users' data."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 
 from tagnn.config import Settings
 from tagnn.evaluation.metrics import Metrics
+
+_PATIENCE_SECONDS = 15
 
 
 class Tracker:
@@ -25,6 +28,7 @@ class Tracker:
             return wandb.init(
                 entity=settings.logger.entity,
                 project=settings.logger.project,
+                group=settings.logger.group,
                 dir=folder,
                 id=run_id,
                 name=folder.name,
@@ -37,21 +41,33 @@ class Tracker:
                     disable_git=True,
                     x_disable_meta=True,
                     x_disable_stats=True,
-                    init_timeout=30,
-                    login_timeout=30,
+                    init_timeout=_PATIENCE_SECONDS,
+                    login_timeout=_PATIENCE_SECONDS,
+                    finish_timeout=10 * _PATIENCE_SECONDS,
                 ),
             )
 
         try:
             self._run = init(settings.logger.mode)
-        except wandb.Error as error:
+        except (wandb.Error, OSError) as error:
             print(f"W&B can't be reached, so this run logs offline. ({error})", file=sys.stderr)
+            wandb.teardown()  # The failed attempt still holds the run's id.
             self._run = init("offline")
         self._run.define_metric("*", step_metric="step")
 
     def log(self, metrics: Metrics) -> None:
         if self._run:
             self._run.log(metrics)
+
+    def log_weights(self, file: Path, settings: Settings) -> None:
+        if self._run and settings.logger.artifact:
+            import wandb
+
+            artifact = wandb.Artifact(f"model-{self._run.id}", "model")
+            artifact.add_file(str(file))
+            with artifact.new_file("settings.json") as stream:
+                json.dump(shareable(settings), stream, indent=1)
+            self._run.log_artifact(artifact)
 
     def finish(self, failed: bool) -> None:
         if self._run:

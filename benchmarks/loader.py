@@ -1,0 +1,31 @@
+"""Speed and peak private memory of the loader alone, on batches spread over an epoch. Linux only.
+
+python -m benchmarks.loader data.prepared=FOLDER
+"""
+
+import time
+
+import psutil
+
+from benchmarks.prepare import private_mb
+from tagnn import cli
+from tagnn.config import Settings
+from tagnn.data.stream import SampleStream
+from tagnn.training.inputs import prepared_for
+from tagnn.training.steps import Steps
+
+BATCHES = 1000
+
+
+def main(settings: Settings) -> None:
+    prepared = prepared_for(settings, [])
+    stream = SampleStream(prepared.shard_folder, prepared.manifest.shards["train"], settings.seed)
+    steps, started, samples, peak = Steps(stream, settings.train.batch_size, settings.model), time.monotonic(), 0, 0
+    for number in range(BATCHES):
+        samples += steps[number * steps.an_epoch // BATCHES].samples
+        peak = max(peak, private_mb(psutil.Process()))
+    print(f"{len(stream):,} samples: {samples / (time.monotonic() - started):,.0f} a second, at most {peak} MB")
+
+
+if __name__ == "__main__":
+    cli.run(main, Settings, __doc__)

@@ -1,0 +1,85 @@
+"""One trial: the fit stage of an ordinary run, in one process or on Ray Train's workers."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray.train
+from ray import tune
+
+from ray_jobs.data import graph_key
+from ray_jobs.settings import Point, SweepSettings
+from tagnn.config import Settings
+from tagnn.data.location import Location
+from tagnn.data.prepared import Prepared
+from tagnn.training.hardware import DDP_OPTIONS
+from tagnn.training.run import Run
+from tagnn.training.state import State
+
+
+class Study(NamedTuple):
+    """What all trials share."""
+
+    settings: SweepSettings
+    folder: Path
+    prepared: dict[str, str]
+
+    def settings_at(self, point: Point, **more: Any) -> Settings:
+        prepared = self.prepared[graph_key(self.settings.trial(point))]
+        return self.settings.trial(point | {"data.prepared": prepared} | more)
+
+
+def run_trial(study: Study, point: Point) -> None:
+    name, sweep = tune.get_context().get_trial_id(), study.settings.sweep
+    own = {
+        "output": str(study.folder / "trials" / name),
+        "logger.group": study.settings.logger.group or study.folder.name,
+        "trainer.enable_progress_bar": False,
+        "trainer.accelerator": "gpu" if sweep.gpus else "cpu",
+        "trainer.devices": 1,
+        "trainer.num_nodes": 1,
+    }
+    settings = study.settings_at(point, **own)
+    if sweep.workers == 1:
+        _fit(settings, tune.report)
+        return
+    from ray.train.torch import TorchTrainer
+    from ray.tune.integration.ray_train import TuneReportCallback
+
+    resources = {"CPU": sweep.cpus} | ({"GPU": sweep.gpus} if sweep.gpus else {})
+    TorchTrainer(
+        _fit_on_worker,
+        train_loop_config={"settings": settings},
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=sweep.workers, use_gpu=bool(sweep.gpus), resources_per_worker=resources
+        ),
+        run_config=ray.train.RunConfig(
+            name=name, storage_path=str(study.folder / "workers"), callbacks=[TuneReportCallback()]
+        ),
+    ).fit()
+
+
+def _fit_on_worker(config: dict[str, Settings]) -> None:
+    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
+
+    placement = {"devices": "auto", "strategy": RayDDPStrategy(**DDP_OPTIONS), "plugins": [RayLightningEnvironment()]}
+    _fit(config["settings"], ray.train.report, **placement)
+
+
+def _fit(settings: Settings, send: Callable[[dict[str, Any]], None], **placement: Any) -> None:
+    with Run(settings, Prepared(Location.of(str(settings.data.prepared))), **placement) as run:
+        sent = []
+
+        def report(state: State) -> None:
+            """ASHA compares the best so far, as that is what a stopped trial would keep."""
+            sent.append(state.step)
+            progress = {
+                "epochs": state.step / run.steps.an_epoch,
+                "steps": state.step,
+                "finished": run.is_fitted(state),
+            }
+            send(state.best_metrics | progress)
+
+        state = run.fit(report)
+        if not sent:  # The sweep was interrupted just as this trial ended.
+            report(state)
