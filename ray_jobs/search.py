@@ -11,32 +11,43 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from ray_jobs.folder import SEARCH_FOLDER
+from ray_jobs.results import Outcome
 from ray_jobs.settings import Choices, Point, Range
 from ray_jobs.trial import Study, run_trial
 from tagnn.training.supervisor import CHOSEN_BY
 
-_FOLDER = "tune"
 _DRIVER = {"cpu": 0, "memory": 2**20}  # It only waits for its workers.
 
 
 class _Progress(tune.Callback):  # type: ignore[misc]
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Point, **_: Any) -> None:
         print(
-            f"trial {trials.index(trial):>3}  epoch {result['epochs']:5.2f}  best {CHOSEN_BY} {result[CHOSEN_BY]:.4f}",
+            f"trial {_number(trial):>3}  epoch {result['epochs']:5.2f}  best {CHOSEN_BY} {result[CHOSEN_BY]:.4f}",
             flush=True,
         )
 
 
-def search(study: Study) -> list[Any]:
-    """Ray's trials, in order. An interrupted search returns too, and continues when called again."""
+def search(study: Study) -> list[Outcome]:
+    """An interrupted search returns too, and continues when called again."""
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # The leaderboard names failures, without their traces.
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sweep, stored = study.settings.sweep, str(study.folder / _FOLDER)
+    sweep, stored = study.settings.sweep, str(study.folder / SEARCH_FOLDER)
     resources = _DRIVER if sweep.workers > 1 else {"cpu": sweep.cpus, "gpu": sweep.gpus}
     trainable = tune.with_resources(functools.partial(run_trial, study), resources)
     tuner = tune.Tuner.restore(stored, trainable) if tune.Tuner.can_restore(stored) else _new_tuner(study, trainable)
-    return list(tuner.fit()._experiment_analysis.trials)
+    return sorted(map(_outcome, tuner.fit()._experiment_analysis.trials))
+
+
+def _number(trial: Any) -> int:
+    """Unlike its place in Ray's list, this survives an interruption."""
+    return int(trial.experiment_tag.partition("_")[0]) - 1
+
+
+def _outcome(trial: Any) -> Outcome:
+    failure = str(trial.get_error()).strip().splitlines()[-1] if trial.status == "ERROR" else None
+    return Outcome(_number(trial), trial.config, trial.last_result, trial.is_finished(), failure)
 
 
 def _new_tuner(study: Study, trainable: Any) -> Any:
@@ -61,7 +72,7 @@ def _new_tuner(study: Study, trainable: Any) -> Any:
         max_concurrent_trials=sweep.concurrent or max(1, int(room)),
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
-    run = tune.RunConfig(_FOLDER, str(study.folder), verbose=0, callbacks=[_Progress()])
+    run = tune.RunConfig(SEARCH_FOLDER, str(study.folder), verbose=0, callbacks=[_Progress()])
     return tune.Tuner(trainable, tune_config=config, run_config=run)
 
 

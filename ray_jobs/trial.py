@@ -1,10 +1,10 @@
 """One trial: the fit stage of an ordinary run, in one process or on Ray Train's workers."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ray.train
 from ray import tune
 
 from ray_jobs.data import graph_key
@@ -12,7 +12,6 @@ from ray_jobs.settings import Point, SweepSettings
 from tagnn.config import Settings
 from tagnn.data.location import Location
 from tagnn.data.prepared import Prepared
-from tagnn.training.hardware import DDP_OPTIONS
 from tagnn.training.run import Run
 from tagnn.training.state import State
 
@@ -42,28 +41,10 @@ def run_trial(study: Study, point: Point) -> None:
     settings = study.settings_at(point, **own)
     if sweep.workers == 1:
         _fit(settings, tune.report)
-        return
-    from ray.train.torch import TorchTrainer
-    from ray.tune.integration.ray_train import TuneReportCallback
+    else:
+        from ray_jobs.workers import fit_on_workers
 
-    resources = {"CPU": sweep.cpus} | ({"GPU": sweep.gpus} if sweep.gpus else {})
-    TorchTrainer(
-        _fit_on_worker,
-        train_loop_config={"settings": settings},
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=sweep.workers, use_gpu=bool(sweep.gpus), resources_per_worker=resources
-        ),
-        run_config=ray.train.RunConfig(
-            name=name, storage_path=str(study.folder / "workers"), callbacks=[TuneReportCallback()]
-        ),
-    ).fit()
-
-
-def _fit_on_worker(config: dict[str, Settings]) -> None:
-    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
-
-    placement = {"devices": "auto", "strategy": RayDDPStrategy(**DDP_OPTIONS), "plugins": [RayLightningEnvironment()]}
-    _fit(config["settings"], ray.train.report, **placement)
+        fit_on_workers(functools.partial(_fit, settings), sweep, name, study.folder / "workers")
 
 
 def _fit(settings: Settings, send: Callable[[dict[str, Any]], None], **placement: Any) -> None:

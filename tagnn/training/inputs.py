@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tagnn.cli import command_line, flattened, parse
-from tagnn.config import CANDIDATES, Settings
+from tagnn.config import CANDIDATES, DataSettings, Settings
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
 from tagnn.errors import UserError
@@ -24,14 +24,21 @@ def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
     data = settings.data
     if data.table and not is_launched() and settings.trainer.num_nodes == 1:
         _run_job(arguments)  # Only Spark can tell whether a table has changed.
-    target = Location.of(data.prepared) if data.prepared else None
-    if target and not data.path and (not data.dataset or (target / MANIFEST).exists()):
+    if target := prepared_alone(data):
         prepared = Prepared(target)
         _check_agreement(settings, prepared)
     else:
         prepared = _current(settings, arguments)
     _check_fit(settings, prepared)
     return prepared
+
+
+def prepared_alone(data: DataSettings) -> Location | None:
+    """The prepared folder, if there is no log to compare it with."""
+    if not data.prepared or data.path:
+        return None
+    target = Location.of(data.prepared)
+    return None if data.dataset and not (target / MANIFEST).exists() else target
 
 
 def with_implied_model(settings: S, arguments: Sequence[str]) -> S:

@@ -18,6 +18,7 @@ from tests.helpers import free_port, started, succeed
 
 TRAIN = [sys.executable, "-m", "tagnn.train"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
+LOOPBACK["RES_OPTIONS"] = "attempts:0"  # Or PyTorch's TCP store asks DNS for the names of its clients.
 EXACT = ["trainer.precision=32", "model.dropout=0", "train.final_epochs=0", "train.learning_rate=0.002"]
 LONG = ["trainer.max_epochs=2", "train.batch_size=96", "trainer.checkpoint_seconds=0", "train.final_epochs=1"]
 
