@@ -1,29 +1,26 @@
 """Train on LOG/train.csv.gz, then answer every prefix of every session of LOG/test.csv.gz from the model folder.
 
-    python -m benchmarks.accuracy log=FOLDER output=runs/accuracy variants=[default,paper] seeds=[0]
+    python -m benchmarks.accuracy log=FOLDER output=runs/accuracy variants=[default,tagnn] seeds=[0]
 
-A model with an evidence head is also scored with each of its two parts alone.
+A variant is default, no_time, no_neighbours, or an option of model=. The default's first seed is also scored
+with each of its two parts alone, and on requests without times.
 """
 
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
-from tagnn import Recommender, cli
+from benchmarks.processes import accuracy, evaluated, measured
+from tagnn import cli
 from tagnn.config import Section
 from tagnn.data.location import Location
-from tagnn.data.requests import Requests, read_requests
-from tagnn.graphs.samples import ranges
+from tagnn.data.requests import Requests
+from tagnn.data.spool import spooled
+from tagnn.evaluation.later import score_later
+from tagnn.graphs.builder import Queries
+from tagnn.serving.engine import Engine
 
-VARIANTS = {
-    "default": [],
-    "no_time": ["model.time_aware=false"],
-    "no_neighbours": ["model.neighbours=false"],
-    "paper": ["model=tagnn"],
-}
+VARIANTS = {"default": [], "no_time": ["model.time_aware=false"], "no_neighbours": ["model.neighbours=false"]}
 PARTS = {"graph model alone": 1.0, "evidence head alone": 1e-6}
 
 
@@ -32,41 +29,37 @@ class AccuracySettings(Section):
     """The folder with train.csv.gz and test.csv.gz."""
     output: str = "runs/accuracy"
     """Where runs are kept."""
-    variants: list[str] = list(VARIANTS)
+    variants: list[str] = [*VARIANTS, "tagnn"]
     """Which models to train."""
     seeds: list[int] = [0]
     """One run for each."""
 
 
-def prefixes(sessions: Requests) -> tuple[Requests, np.ndarray]:
-    """A request for each proper prefix, and the items that came next."""
-    counts = np.diff(sessions.offsets) - 1
-    owners, lengths = np.repeat(np.arange(len(counts)), counts), ranges(np.ones_like(counts), counts).values
-    events, offsets = ranges(sessions.offsets[owners], lengths)
-    names, users = sessions.sessions.take(owners), sessions.users.take(owners)
-    requests = Requests(names, users, offsets, sessions.items.take(events), sessions.times[events])
-    return requests, sessions.items.take(sessions.offsets[owners] + lengths)
+class Timeless(Engine):
+    def queries(self, requests: Requests) -> Queries:
+        return super().queries(requests._replace(times=np.full(len(requests.times), np.nan)))
 
 
-def scored(recommender: Recommender, requests: Requests, targets: np.ndarray) -> str:
-    answers = np.concatenate([answer.items for answer in recommender.answer(requests, 20)])
-    hits = answers == recommender.store.items.numbers(targets)[:, None]
-    return f"recall@20 {hits.sum(1).mean():.4f}  mrr@20 {(hits / np.arange(1, 21)).sum(1).mean():.4f}"
+def scored(engine: Engine, log: Path) -> str:
+    with spooled([Location.of(log)], engine.card.log) as spool:
+        return accuracy(score_later(engine, spool.parts).metrics)
 
 
 def main(settings: AccuracySettings) -> None:
     log = Path(settings.log)
     for variant in settings.variants:
         for seed in settings.seeds:
-            run, started = Path(settings.output, f"{log.name}-{variant}-{seed}"), time.monotonic()
-            arguments = [f"data.path={log / 'train.csv.gz'}", f"output={run}", f"seed={seed}", *VARIANTS[variant]]
-            subprocess.run([sys.executable, "-m", "tagnn.train", *arguments], check=True, stdout=sys.stderr)
-            seconds, recommender = time.monotonic() - started, Recommender.load(run / "model")
-            test = prefixes(read_requests([Location.of(log / "test.csv.gz")], recommender.card.log)[0])
-            print(f"{run.name:<28}{scored(recommender, *test)}  {seconds:.0f} s", flush=True)
-            for part, weight in PARTS.items() if variant == "default" and seed == 0 else ():
-                recommender.model.graph_weight.fill_(weight)
-                print(f"  {part:<26}{scored(recommender, *test)}", flush=True)
+            run, test = Path(settings.output, f"{log.name}-{variant}-{seed}"), log / "test.csv.gz"
+            changes = VARIANTS.get(variant, [f"model={variant}"])
+            cost = measured(
+                "tagnn.train", f"data.path={log / 'train.csv.gz'}", f"output={run}", f"seed={seed}", *changes
+            )
+            print(f"{run.name:<28}{accuracy(evaluated(run, test))}  {cost.seconds:.0f} s", flush=True)
+            if variant == "default" and seed == 0:
+                print(f"  {'without times':<26}{scored(Timeless(run / 'model'), test)}", flush=True)
+                for part, weight in PARTS.items():
+                    (engine := Engine(run / "model")).model.graph_weight.fill_(weight)
+                    print(f"  {part:<26}{scored(engine, test)}", flush=True)
 
 
 if __name__ == "__main__":

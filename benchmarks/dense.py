@@ -40,8 +40,8 @@ def corpus_of(index: Index) -> list[graphs.Session]:
 def main(settings: Settings) -> None:
     prepared, size = prepared_for(settings, []), settings.train.batch_size
     stream = SampleStream(prepared.shard_folder, prepared.manifest.shards["train"], settings.seed)
-    steps, corpus = Steps(stream, size, settings.model), corpus_of(prepared.store.index)
-    model = TAGNN(settings.model, prepared.manifest.counts.items)
+    model = TAGNN(settings.model, prepared.store)
+    steps, corpus = Steps(stream, size, model.collate), corpus_of(prepared.store.index)
     optimizer, precision = (
         torch.optim.Adam(model.parameters(), fused=True),
         precision_for(settings.trainer.precision, False),
@@ -58,13 +58,13 @@ def main(settings: Settings) -> None:
         return time.perf_counter() - started
 
     def ragged(step: int) -> float:
-        return timed(lambda: (model(batch := steps[step].batch) @ model.catalogue().T, batch.target))
+        return timed(lambda: (model((read := steps[step]).batch) @ model.all_vectors().T, read.targets))
 
     def dense(step: int) -> float:
         samples, graph = stream.read(0, step * size, (step + 1) * size), prepared.manifest.settings.graph
         prefixes = zip((corpus[number] for number in samples["session"].values), samples["length"].values, strict=True)
         plain = [graphs.build(corpus, s.user, s.items[:n], s.times[:n], s.times[0], graph) for s, n in prefixes]
-        matrices, targets = dense_batch(plain, settings.model), steps[step].batch.target
+        matrices, targets = dense_batch(plain, settings.model), steps[step].targets
         return timed(lambda: (dense_scores(model, *matrices), targets))
 
     rates = {}

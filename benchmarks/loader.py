@@ -7,10 +7,11 @@ import time
 
 import psutil
 
-from benchmarks.prepare import private_mb
+from benchmarks.processes import private_mb
 from tagnn import cli
 from tagnn.config import Settings
 from tagnn.data.stream import SampleStream
+from tagnn.models.registry import new_model
 from tagnn.training.inputs import prepared_for
 from tagnn.training.steps import Steps
 
@@ -20,7 +21,8 @@ BATCHES = 1000
 def main(settings: Settings) -> None:
     prepared = prepared_for(settings, [])
     stream = SampleStream(prepared.shard_folder, prepared.manifest.shards["train"], settings.seed)
-    steps, started, samples, peak = Steps(stream, settings.train.batch_size, settings.model), time.monotonic(), 0, 0
+    steps = Steps(stream, settings.train.batch_size, new_model(settings.model, prepared.store).collate)
+    started, samples, peak = time.monotonic(), 0, 0
     for number in range(BATCHES):
         samples += steps[number * steps.an_epoch // BATCHES].samples
         peak = max(peak, private_mb(psutil.Process()))

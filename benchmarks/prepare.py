@@ -6,18 +6,15 @@ The log has the columns user, session, item and time, in seconds.
 """
 
 import re
-import sys
-import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks.processes import measured
 from tagnn import cli
 from tagnn.config import Section
 from tagnn.data.location import Location
@@ -53,24 +50,12 @@ def made_hostile(source: str, target: Path) -> Path:
     return target
 
 
-def private_mb(process: psutil.Process) -> int:
-    found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return int(found[1]) >> 10 if found else 0
-
-
 def main(settings: PrepareSettings) -> None:
     output = Path(settings.output)
     output.mkdir(parents=True)
     log = made_hostile(settings.log, output / "hostile.csv") if settings.hostile else settings.log
-    words = [sys.executable, "-m", "spark_jobs.prepare", f"data.path={log}", f"data.prepared={output / 'prepared'}"]
-    started, job, peaks = time.monotonic(), psutil.Popen(words), Counter()
-    while job.poll() is None:
-        with suppress(psutil.Error, OSError):
-            for process in (job, *job.children(recursive=True)):
-                role = "driver" if process is job else "JVM" if process.name() == "java" else "worker"
-                peaks[role] = max(peaks[role], private_mb(process))
-        time.sleep(0.25)
-    seconds, prepared = time.monotonic() - started, Prepared(Location.of(output / "prepared"))
+    seconds, peaks = measured("spark_jobs.prepare", f"data.path={log}", f"data.prepared={output / 'prepared'}")
+    prepared = Prepared(Location.of(output / "prepared"))
     rows, sizes = prepared.manifest.steps[0].events, Counter()
     for name, size in prepared.folder.listing().items():
         sizes[re.split("[-/]", name)[0]] += size / 2**20

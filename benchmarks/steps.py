@@ -8,6 +8,7 @@ Each item becomes ``spread`` items, one of which each session uses, so the catal
 import statistics
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -50,9 +51,10 @@ def main(settings: StepSettings) -> None:
     stream = SpreadStream(prepared.shard_folder, prepared.manifest.shards["train"], settings.seed)
     stream.spread = settings.spread
     counts = np.repeat(prepared.store.column("items", "fitted"), settings.spread)
-    steps = Steps(stream, recipe.batch_size, settings.model, Negatives(counts, recipe.negatives, settings.seed))
     torch.manual_seed(settings.seed)
-    training = Training(TAGNN(settings.model, len(counts)), settings, steps, State(), settings.trainer.max_steps or 200)
+    model = TAGNN(settings.model, SimpleNamespace(items=counts))
+    steps = Steps(stream, recipe.batch_size, model.collate, Negatives(counts, recipe.negatives, settings.seed))
+    training = Training(model, settings, steps, State(), settings.trainer.max_steps or 200)
     with tempfile.TemporaryDirectory() as scratch:
         supervisor = Supervisor(training, Path(scratch, "checkpoint.pt"), logged.append, None)
         (trainer := new_trainer(settings.trainer, [supervisor])).fit(training)

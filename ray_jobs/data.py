@@ -3,20 +3,12 @@
 import itertools
 from pathlib import Path
 
-import yaml
-
 from ray_jobs.settings import Choices, Point, SweepSettings
-from tagnn.config import Settings
-from tagnn.data.location import Location
 from tagnn.errors import UserError
-from tagnn.training.inputs import prepared_for
+from tagnn.training.inputs import graph_key, prepared_for_each
 
 _SHAPING = ("graph.", "model.steps", "model.positions", "model.evidence_dim")
 _MOST_SETS = 64
-
-
-def graph_key(settings: Settings) -> str:
-    return settings.graph_for_model().model_dump_json()
 
 
 def prepare_all(settings: SweepSettings, folder: Path) -> dict[str, str]:
@@ -26,16 +18,7 @@ def prepare_all(settings: SweepSettings, folder: Path) -> dict[str, str]:
         raise UserError(f"the space has {len(sets)} sets of graph settings, and each must be prepared. The most is 64.")
     if len(sets) > 1 and not (settings.data.path or settings.data.table or settings.data.dataset):
         raise UserError("to search graph settings, the sweep needs the log: add data.path=LOG.")
-    folders = {}
-    for number, (key, trial) in enumerate(sets.items()):
-        if len(sets) > 1 and (root := settings.data.prepared):
-            places = {"prepared": f"{root}/{number}", "cache": settings.data.cache or f"{root}/stages"}
-            trial = trial.model_copy(update={"data": trial.data.model_copy(update=places)})
-        request = folder / f"prepare-{number}.yaml"
-        tree = trial.model_dump(include={"data", "graph"}, exclude_unset=True) | {"model": trial.model.model_dump()}
-        Location.of(request).write(yaml.safe_dump(tree))
-        folders[key] = str(prepared_for(trial, ["--config", str(request)]).folder)
-    return folders
+    return prepared_for_each(list(sets.values()), folder)
 
 
 def _graph_points(settings: SweepSettings) -> list[Point]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from ray_jobs.settings import Point
-from ray_jobs.trial import Study
+from ray_jobs.trial import Setup
 from tagnn.errors import UserError
-from tagnn.training.supervisor import CHOSEN_BY
+from tagnn.evaluation.metrics import CHOSEN_BY
 
 
 class Outcome(NamedTuple):
@@ -34,11 +34,13 @@ def leaderboard(outcomes: list[Outcome]) -> str:
     return "\n".join(lines + [f"{o.number:>5}  failed: {o.failure}" for o in outcomes if o.failure])
 
 
-def write_best(study: Study, outcomes: list[Outcome], file: Path) -> Outcome:
+def write_best(setup: Setup, outcomes: list[Outcome], file: Path) -> Outcome:
     if not (winner := next(iter(ranked(outcomes)), None)):
         raise UserError("every trial failed.")
-    best = study.settings_at(winner.point)
-    tree = best.model_dump(include={"model": True, "train": True, "seed": True, "data": {"prepared"}})
+    best = setup.settings_at(winner.point)
+    tree = best.model_dump(
+        include={"model": True, "train": True, "seed": True, "init_from": True, "data": {"prepared"}}
+    )
     tree["trainer"] = best.trainer.model_dump(include={"max_epochs", "max_steps", "val_check_interval", "precision"})
     if not winner.result["finished"]:  # Its score is from the step at which ASHA stopped it.
         tree["trainer"]["max_steps"] = winner.result["steps"]

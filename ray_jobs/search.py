@@ -14,8 +14,8 @@ from ray.tune.search.optuna import OptunaSearch
 from ray_jobs.folder import SEARCH_FOLDER
 from ray_jobs.results import Outcome
 from ray_jobs.settings import Choices, Point, Range
-from ray_jobs.trial import Study, run_trial
-from tagnn.training.supervisor import CHOSEN_BY
+from ray_jobs.trial import Setup, run_trial
+from tagnn.evaluation.metrics import CHOSEN_BY
 
 _DRIVER = {"cpu": 0, "memory": 2**20}  # It only waits for its workers.
 
@@ -28,15 +28,15 @@ class _Progress(tune.Callback):  # type: ignore[misc]
         )
 
 
-def search(study: Study) -> list[Outcome]:
+def search(setup: Setup) -> list[Outcome]:
     """An interrupted search returns too, and continues when called again."""
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # The leaderboard names failures, without their traces.
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sweep, stored = study.settings.sweep, str(study.folder / SEARCH_FOLDER)
+    sweep, stored = setup.settings.sweep, str(setup.folder / SEARCH_FOLDER)
     resources = _DRIVER if sweep.workers > 1 else {"cpu": sweep.cpus, "gpu": sweep.gpus}
-    trainable = tune.with_resources(functools.partial(run_trial, study), resources)
-    tuner = tune.Tuner.restore(stored, trainable) if tune.Tuner.can_restore(stored) else _new_tuner(study, trainable)
+    trainable = tune.with_resources(functools.partial(run_trial, setup), resources)
+    tuner = tune.Tuner.restore(stored, trainable) if tune.Tuner.can_restore(stored) else _new_tuner(setup, trainable)
     return sorted(map(_outcome, tuner.fit()._experiment_analysis.trials))
 
 
@@ -50,8 +50,8 @@ def _outcome(trial: Any) -> Outcome:
     return Outcome(_number(trial), trial.config, trial.last_result, trial.is_finished(), failure)
 
 
-def _new_tuner(study: Study, trainable: Any) -> Any:
-    settings, sweep = study.settings, study.settings.sweep
+def _new_tuner(setup: Setup, trainable: Any) -> Any:
+    settings, sweep = setup.settings, setup.settings.sweep
     defaults = settings.defaults()
     space = {key: _distribution(options, settings.is_whole(key)) for key, options in settings.space().items()}
     searcher = OptunaSearch(space, CHOSEN_BY, "max", points_to_evaluate=[defaults], seed=settings.seed)
@@ -72,7 +72,7 @@ def _new_tuner(study: Study, trainable: Any) -> Any:
         max_concurrent_trials=sweep.concurrent or max(1, int(room)),
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
-    run = tune.RunConfig(SEARCH_FOLDER, str(study.folder), verbose=0, callbacks=[_Progress()])
+    run = tune.RunConfig(SEARCH_FOLDER, str(setup.folder), verbose=0, callbacks=[_Progress()])
     return tune.Tuner(trainable, tune_config=config, run_config=run)
 
 

@@ -63,7 +63,9 @@ class SweepSettings(Settings):
         return {key: values[key] for key in self.sweep.space}
 
     def is_whole(self, key: str) -> bool:
-        section, name = key.split(".")
+        section, name, *option = key.split(".")
+        if option:
+            return isinstance(self.model.options[option[0]], int)
         field = getattr(self, section).model_json_schema()["properties"][name]
         return bool(field.get("type") == "integer")
 

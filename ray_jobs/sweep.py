@@ -16,23 +16,23 @@ from tagnn.errors import UserError
 def main(settings: SweepSettings) -> None:
     from ray_jobs.data import prepare_all
     from ray_jobs.folder import claimed
-    from tagnn.training.inputs import with_implied_model
+    from tagnn.training.implied import with_implied
 
-    settings = with_implied_model(settings, sys.argv[1:])
+    settings = with_implied(settings, sys.argv[1:])
     with claimed(settings) as folder:
         prepared = prepare_all(settings, folder)
         with connected(settings.sweep.address, dashboard=settings.sweep.workers > 1):
             from ray_jobs.results import leaderboard, write_best
             from ray_jobs.search import search
-            from ray_jobs.trial import Study
+            from ray_jobs.trial import Setup
 
-            study = Study(settings, folder, prepared)
-            outcomes = search(study)
+            setup = Setup(settings, folder, prepared)
+            outcomes = search(setup)
     print(leaderboard(outcomes))
     if sum(outcome.over for outcome in outcomes) < settings.sweep.trials:
         raise UserError("the sweep was interrupted. The same command resumes it.")
     file = folder / "best.yaml"
-    print(f"Wrote {file}: trial {write_best(study, outcomes, file).number}.")
+    print(f"Wrote {file}: trial {write_best(setup, outcomes, file).number}.")
     print("Next:", cli.command_line("tagnn.train", "--config", str(file), f"output={folder / 'best'}"))
 
 

@@ -25,7 +25,9 @@ class PrepareSettings(Settings):
 def main(settings: PrepareSettings) -> None:
     from tagnn.data.log import find_layout
     from tagnn.data.prepared import finished, plan
+    from tagnn.training.implied import with_implied
 
+    settings = with_implied(settings, sys.argv[1:]) if settings.init_from else settings
     data, graph, prepared = settings.data, settings.graph_for_model(), None
     if not data.table:  # Mistakes show before Spark starts.
         wanted = plan(data, graph)

@@ -4,7 +4,8 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
@@ -13,6 +14,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_jobs.stage import Facts, Job, one_row, save
+from tagnn.config import LogSettings
 from tagnn.data.columns import find_columns
 from tagnn.data.location import Location
 from tagnn.data.log import (
@@ -28,7 +30,7 @@ from tagnn.data.log import (
     read_events,
     too_many_bad_rows,
 )
-from tagnn.data.tables import Rows
+from tagnn.data.tables import Held
 from tagnn.data.times import DAY_MS
 from tagnn.errors import UserError
 
@@ -37,15 +39,11 @@ _TABLE_FILES = 1 << 10  # A table's row numbers start anew at 2**33 in each part
 
 
 def run(job: Job, folder: Location) -> Facts:
-    layout, rows = _from_table(job) if job.data.table else _from_files(job)
+    spark, data = job.spark, job.data
+    layout, rows = from_table(spark, data.table, data) if data.table else from_files(spark, job.plan.files, data)
     print(layout.describe(), flush=True)
-    try:
-        save(_judged(rows, layout), folder / "rows")
-    except PySparkException as error:
-        if not job.data.where or "UserError" in str(error) or not (cause := re.match(r"\s*(\[\w.*)", str(error))):
-            raise
-        hint = " A text file's columns are text: compare with 0.0, not 0, for decimals." * ("CAST" in cause[1])
-        raise UserError(f"data.where={job.data.where}: {cause[1].partition(' SQLSTATE')[0]}{hint}") from None
+    with where_errors(data.where):
+        save(judged(rows, layout), folder / "rows")
     rows = job.load(folder / "rows")
     tallies = _tallies(rows)
     statuses: Counter[int] = Counter()
@@ -75,21 +73,33 @@ def run(job: Job, folder: Location) -> Facts:
     }
 
 
+@contextmanager
+def where_errors(condition: str | None) -> Iterator[None]:
+    try:
+        yield
+    except PySparkException as error:
+        if not condition or "UserError" in str(error) or not (cause := re.match(r"\s*(\[\w.*)", str(error))):
+            raise
+        hint = " A text file's columns are text: compare with 0.0, not 0, for decimals." * ("CAST" in cause[1])
+        raise UserError(f"data.where={condition}: {cause[1].partition(' SQLSTATE')[0]}{hint}") from None
+
+
+def table_named(spark: SparkSession, name: str) -> DataFrame:
+    try:
+        return spark.table(name)
+    except PySparkException as error:
+        raise UserError(f"table={name}: {str(error).strip().splitlines()[0]}") from None
+
+
 def table_digest(spark: SparkSession, name: str) -> list[str]:
     """A table has no modification time, so its contents name it."""
-    try:
-        table = spark.table(name)
-        contents = F.sum(F.xxhash64(F.to_json(F.struct("*"))).cast("decimal(38)"))
-        return [str(value) for value in one_row(table, F.count("*"), contents)]
-    except PySparkException as error:
-        raise UserError(f"data.table={name}: {str(error).strip().splitlines()[0]}") from None
+    contents = F.sum(F.xxhash64(F.to_json(F.struct("*"))).cast("decimal(38)"))
+    return [str(value) for value in one_row(table_named(spark, name), F.count("*"), contents)]
 
 
-def _from_files(job: Job) -> tuple[Layout, DataFrame]:
-    files = job.plan.files
-    layout = find_layout(files, job.data)
-    tasks = min(len(files), 4 * job.spark.sparkContext.defaultParallelism)
-    numbers = job.spark.range(len(files), numPartitions=tasks)
+def from_files(spark: SparkSession, files: list[Location], settings: LogSettings) -> tuple[Layout, DataFrame]:
+    layout = find_layout(files, settings)
+    numbers = spark.range(len(files), numPartitions=min(len(files), 4 * spark.sparkContext.defaultParallelism))
     return layout, numbers.mapInArrow(functools.partial(_read_files, files, layout), from_arrow_schema(layout.schema))
 
 
@@ -98,32 +108,21 @@ def _read_files(files: list[Location], layout: Layout, batches: Iterator[pa.Reco
         yield from read_events(files[number], number, layout)
 
 
-def _from_table(job: Job) -> tuple[Layout, DataFrame]:
-    name = str(job.data.table)
-    table = job.spark.table(name)
+def from_table(spark: SparkSession, name: str, settings: LogSettings) -> tuple[Layout, DataFrame]:
+    table = table_named(spark, name)
     head = table.limit(10_000).toArrow()
-    times = head[find_columns(table.columns, job.data.columns, name).time].combine_chunks()
-    layout = layout_of(head.schema, times, job.data, name)
+    times = head[find_columns(table.columns, settings.columns, name).time].combine_chunks()
+    layout = layout_of(head.schema, times, settings, name)
     placed = table.withColumn(_PLACE, F.monotonically_increasing_id())
     return layout, placed.mapInArrow(functools.partial(_read_table, name, layout), from_arrow_schema(layout.schema))
 
 
-class _Batch:
-    """A batch of a Spark table, as a ``Table``."""
-
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.batch, self.schema = batch, batch.schema
-
-    def rows(self, names: Sequence[str]) -> Iterator[Rows]:
-        yield Rows(self.batch.select(names), self.batch[_PLACE].to_numpy() + 1)
-
-
 def _read_table(name: str, layout: Layout, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        yield from events_of(_Batch(batch), 0, layout, name)
+        yield from events_of(Held(batch, batch[_PLACE].to_numpy() + 1), 0, layout, name)
 
 
-def _judged(rows: DataFrame, layout: Layout) -> DataFrame:
+def judged(rows: DataFrame, layout: Layout) -> DataFrame:
     """Apply ``data.where``, with only the log's own columns in its sight."""
     if not layout.settings.where:
         return rows

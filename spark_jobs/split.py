@@ -44,7 +44,8 @@ def _sessions(events: DataFrame, *more: Column) -> DataFrame:
 
 def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
     starts = sessions.select(F.col("first.time_ms").alias("start"), F.col("last.time_ms").alias("end")).persist()
-    count, first, last = one_row(starts, F.count("*"), F.min("start"), F.max("end"))
+    is_new = F.lit(True) if data.new_after_ms is None else F.col("start") > data.new_after_ms
+    count, first, last = one_row(starts, F.count_if(is_new), F.min("start"), F.max("end"))
 
     def start_of(period: float | str, end: int) -> int:
         if isinstance(period, str):
@@ -55,6 +56,11 @@ def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
     test = start_of(data.test, last + 1)
     validation = start_of(data.validation, test)
     starts.unpersist()
+    if data.new_after_ms is not None and validation <= max(first, data.new_after_ms):
+        raise UserError(
+            f"{count:,} sessions start after {iso(data.new_after_ms)}, where the old model's learning ends: too few "
+            "for data.validation and data.test. Shorten those, or refresh the index alone with trainer.max_epochs=0."
+        )
     if validation <= first:
         raise UserError(
             f"the time split leaves nothing to train on: the {count:,} sessions run from {iso(first)} to {iso(last)}. "

@@ -39,7 +39,11 @@ class Job(NamedTuple):
         return self.load(self.done[stage].folder / name)
 
     def load(self, source: Location) -> DataFrame:
-        return self.spark.read.parquet(re.sub(r"([\\*?\[\]{}])", r"\\\1", _uri(source)))  # Spark reads paths as globs.
+        return load(self.spark, source)
+
+
+def load(spark: SparkSession, source: Location) -> DataFrame:
+    return spark.read.parquet(re.sub(r"([\\*?\[\]{}])", r"\\\1", _uri(source)))  # Spark reads paths as globs.
 
 
 def save(frame: DataFrame, target: Location, kind: str = "parquet") -> None:

@@ -3,10 +3,12 @@
 import copy
 import difflib
 import io
+import json
 import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_origin
 
@@ -40,23 +42,33 @@ def run(command: Callable[[S], object], schema: type[S], usage: str | None) -> N
         sys.exit(130)
 
 
+def require(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise UserError(f"this command needs {missing[0]}. Install tagnn with its '{extra}' extra.")
+
+
 def command_line(module: str, *arguments: str) -> str:
     return shlex.join(["python", "-m", module, *arguments])
 
 
-def parse(schema: type[S], arguments: Sequence[str]) -> S:
-    """Hydra composes the config groups. All other values are taken literally, and typed by the schema."""
+def parse(schema: type[S], arguments: Sequence[str], implied: dict[str, Any] | None = None) -> S:
+    """Hydra composes the config groups. All other values are taken literally, and typed by the schema.
+
+    ``implied`` settings lie over the groups, and under ``--config`` and the other arguments.
+    """
     pairs = _pairs(arguments)
     tree: dict[str, Any] = {}
     if issubclass(schema, Settings):
         folder, file = (_existing(option, pairs.pop(option, None)) for option in _OPTIONS)
         groups = _groups(schema, folder)
         choices = {"sweep": "default"} if "sweep" in groups else {}
-        tree = _compose(choices | {key: pairs.pop(key) for key in groups if key in pairs}, groups, folder, file)
+        tree = _compose(choices | {key: pairs.pop(key) for key in groups if key in pairs}, groups, folder)
+        tree = _merged(_merged(tree, implied or {}), _read(file) if file else {})
     fields = dict(_fields(schema))
+    options = {key: _scalar(pairs.pop(key)) for key in list(pairs) if key.startswith("model.options.")}
     if unknown := [key for key in pairs if key not in fields]:
         raise UserError(_unknown(unknown[0], schema))
-    return validated(schema, tree, {key: _value(text, fields[key]) for key, text in pairs.items()})
+    return validated(schema, tree, options | {key: _value(text, fields[key]) for key, text in pairs.items()})
 
 
 def validated(schema: type[S], tree: dict[str, Any], changes: dict[str, Any]) -> S:
@@ -72,6 +84,10 @@ def validated(schema: type[S], tree: dict[str, Any], changes: dict[str, Any]) ->
         return schema.model_validate(tree)
     except ValidationError as error:
         raise UserError("\n".join(_problems(error, schema))) from None
+
+
+def keys_in(arguments: Sequence[str]) -> set[str]:
+    return set(_pairs(arguments))
 
 
 def _pairs(arguments: Sequence[str]) -> dict[str, str]:
@@ -104,9 +120,17 @@ def _groups(schema: type[Section], folder: Path | None = None) -> dict[str, list
     return groups
 
 
-def _compose(
-    choices: dict[str, str], groups: dict[str, list[str]], folder: Path | None, file: Path | None
-) -> dict[str, Any]:
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        tree = yaml.safe_load(file.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not YAML: {error}") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{file} must hold settings by name, such as 'seed: 1'.")
+    return tree
+
+
+def _compose(choices: dict[str, str], groups: dict[str, list[str]], folder: Path | None) -> dict[str, Any]:
     from hydra import compose, initialize_config_dir
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
@@ -119,8 +143,7 @@ def _compose(
         overrides.append(f"{'' if group in _IN_DEFAULTS else '+'}{group}={option}")
     try:
         with initialize_config_dir(os.fspath(CONF), version_base="1.3"):
-            tree = cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
-        return _merged(tree, yaml.safe_load(file.read_bytes())) if file else tree
+            return cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(f"the config files can't be composed: {error}") from None
 
@@ -143,6 +166,17 @@ def _value(text: str, field: FieldInfo) -> str | list[str] | None:
     if get_origin(field.annotation) is list:
         return [part.strip().strip("'\"") for part in text.removeprefix("[").removesuffix("]").split(",") if part]
     return None if text == "null" and not field.is_required() else text
+
+
+def _scalar(text: str) -> object:
+    """
+    >>> [_scalar(text) for text in ("2", "1e-3", "true", "gelu")]
+    [2, 0.001, True, 'gelu']
+    """
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _unknown(key: str, schema: type[Section]) -> str:

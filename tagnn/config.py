@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,7 +20,23 @@ from pydantic import (
     model_validator,
 )
 
+from tagnn.errors import UserError
+
 CANDIDATES = 128
+BASELINES = {
+    "pop": "counting.Pop",
+    "item_knn": "related.ItemKNN",
+    "sequential_rules": "related.SequentialRules",
+    "vstan": "vstan.VSTAN",
+    "narm": "recurrent.NARM",
+    "i3gn": "i3gn.I3GN",
+    "binn": "recurrent.BINN",
+    "a_pgnn": "a_pgnn.APGNN",
+}
+ARCHITECTURES = {"tagnn": "tagnn.models.tagnn.TAGNN"} | {
+    name: f"tagnn.models.baselines.{place}" for name, place in BASELINES.items()
+}
+LOSSES = ("binary_cross_entropy", "cross_entropy", "sampled_softmax")
 UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
 
@@ -149,6 +166,8 @@ class DataSettings(LogSettings):
     """The time split's validation period: a share of the sessions, or a duration such as 2d."""
     test: Period = 0.05
     """The time split's test period, likewise."""
+    new_after_ms: int | None = None
+    """Hold out only sessions that start after this Unix time, and train on the recent ones. init_from sets it."""
     train_targets: Targets = "all"
     """Train on every prefix of a session, or on its longest only."""
     test_targets: Targets = "all"
@@ -183,8 +202,12 @@ class GraphSettings(Section):
 
 
 class ModelSettings(Section):
-    name: str = "tagnn"
+    name: Annotated[str, Field(pattern=r"^\w[\w.+ -]*$")] = "tagnn"
     """Names the run."""
+    architecture: str = "tagnn"
+    """One of ours, or your own class, as module.Class."""
+    options: dict[str, bool | int | float | str] = {}
+    """The architecture's own settings, as model.options.NAME=VALUE."""
     dim: PositiveInt = 100
     """The size d of item vectors."""
     steps: PositiveInt = 1
@@ -202,10 +225,15 @@ class ModelSettings(Section):
     evidence_dim: NonNegativeInt = 0
     """The width of the evidence head. 0 leaves it out."""
 
+    def option(self, name: str) -> Any:
+        if name not in self.options:
+            raise UserError(f"model.architecture={self.architecture} needs model.options.{name}=VALUE.")
+        return self.options[name]
+
 
 class Recipe(Section):
-    loss: Literal["binary_cross_entropy", "cross_entropy", "sampled_softmax"] = "binary_cross_entropy"
-    """binary_cross_entropy is the paper's Eq. 21. With sampled_softmax, a step updates only the items it touches."""
+    loss: str = "binary_cross_entropy"
+    """binary_cross_entropy (the paper's Eq. 21), cross_entropy, sampled_softmax, or your own, as module.function."""
     negatives: PositiveInt = 1024
     """How many items sampled_softmax draws for each step."""
     learning_rate: PositiveFloat = 0.01
@@ -229,8 +257,8 @@ class Recipe(Section):
 
 
 class TrainerSettings(Section):
-    max_epochs: PositiveInt = 30
-    """The most passes over the training samples."""
+    max_epochs: NonNegativeInt = 30
+    """The most passes over the training samples. With init_from, 0 only refreshes the index and histories."""
     max_steps: PositiveInt | None = None
     """The most steps."""
     val_check_interval: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -277,6 +305,8 @@ class Settings(Section):
     logger: LoggerSettings = LoggerSettings()
     output: str | None = None
     """The run's folder. Unset: one under runs/, named from the settings."""
+    init_from: str | None = None
+    """A model folder whose weights and settings to start from."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the weights, the order of samples, negatives and dropout."""
 
@@ -284,6 +314,20 @@ class Settings(Section):
     def _one_source(self) -> Self:
         if self.data.path and self.data.table:
             raise ValueError("set data.path or data.table, not both")
+        if not self.trainer.max_epochs and not self.init_from:
+            raise ValueError("trainer.max_epochs=0 learns nothing, so it needs init_from=MODEL_FOLDER")
+        return self
+
+    @model_validator(mode="after")
+    def _known_code(self) -> Self:
+        named = {
+            "model.architecture": (self.model.architecture, ARCHITECTURES),
+            "train.loss": (self.train.loss, LOSSES),
+        }
+        for key, (name, ours) in named.items():
+            module, dot, _ = name.partition(".")
+            if name not in ours and not (dot and module and find_spec(module)):
+                raise ValueError(f"{key}={name}: choose from {', '.join(ours)}, or name code that Python can import")
         return self
 
     def graph_for_model(self) -> GraphSettings:

@@ -5,47 +5,36 @@
 The log is read as the training log was; data.* keys change that.
 """
 
-from pydantic import PositiveInt
-
 from tagnn import cli
-from tagnn.config import LogSettings, Section
 from tagnn.errors import UserError
-
-
-class RecommendSettings(Section):
-    model_dir: str
-    """The model folder."""
-    input: str
-    """The sessions: a file, folder, glob or URI."""
-    output: str = "recommendations.csv"
-    """A .csv or .parquet file, with the columns session, rank, item and score."""
-    k: PositiveInt = 20
-    """Items for each session."""
-    data: LogSettings = LogSettings()
+from tagnn.serving.settings import RecommendSettings
 
 
 def main(settings: RecommendSettings) -> None:
+    cli.require("recommend", "duckdb", "torch")
     from tagnn.data.files import find_files
     from tagnn.data.location import Location
-    from tagnn.data.requests import read_requests, with_trained_columns
+    from tagnn.data.spool import spooled
+    from tagnn.serving.card import read_card
 
     files, target = list(find_files(settings.input)), Location.of(settings.output)
     if not target.name.lower().endswith((".csv", ".parquet")) or target in files:
         raise UserError(f"output={settings.output}: give a .csv or .parquet file that is not part of the input.")
-    from tagnn.serving.bulk import write_answers
-    from tagnn.serving.recommender import Recommender
+    with spooled(files, read_card(settings.model_dir).rules_for_files(files, settings.data)) as spool:
+        print(spool.report)
+        from tagnn.memory import reuse_freed_memory
+        from tagnn.serving.bulk import answer_rows, answer_schema, write_answers
+        from tagnn.serving.engine import Engine
 
-    recommender = Recommender.load(settings.model_dir)
-    card, given = recommender.card, settings.data.model_dump(exclude_unset=True)
-    columns = card.log.columns.model_copy(update=given.get("columns"))
-    rules = card.log.model_copy(update=given | {"columns": columns})
-    requests, report = read_requests(files, with_trained_columns(rules, card.columns, files[0]))
-    print(report)
-    fallbacks = write_answers(recommender, requests, settings.k, target)
+        reuse_freed_memory()
+        engine, schema = Engine(settings.model_dir), answer_schema(spool.shared_ids)
+        wishes = settings.wishes(engine)
+        batches = (rows for part in spool.parts for rows in answer_rows(engine, part, wishes, schema))
+        sessions, fallbacks = write_answers(batches, schema, target)
     if fallbacks:
         print(f"{fallbacks:,} sessions hold no item that the model knows. They get recent popular items, with score 0.")
-    print(f"Wrote {settings.output}: recommendations for {len(requests.sessions):,} sessions.")
-    print(f"Next, for single requests: tagnn.Recommender.load({settings.model_dir!r}).recommend([ITEM, ...])")
+    print(f"Wrote {settings.output}: recommendations for {sessions:,} sessions.")
+    print("Next, for single requests:", cli.command_line("tagnn.serve", f"model_dir={settings.model_dir}"))
 
 
 if __name__ == "__main__":

@@ -3,30 +3,29 @@
 python -m tagnn.train data.path=LOG output=RUN
 python -m tagnn.train +experiment=tmall data.path=LOG
 python -m tagnn.train data.prepared=FOLDER trainer.devices=8 trainer.num_nodes=4
+python -m tagnn.train data.path=LOG init_from=OLD_RUN/model output=RUN
 """
 
 import sys
-from importlib.util import find_spec
 from typing import Any
 
 from tagnn import cli
 from tagnn.config import Settings
-from tagnn.errors import UserError
 from tagnn.training.launch import as_launched
 
 
 def main(settings: Settings) -> None:
-    if not find_spec("pytorch_lightning"):
-        raise UserError("training needs Lightning. Install tagnn with its 'train' extra.")
-    from tagnn.training.inputs import prepared_for, with_implied_model
+    cli.require("train", "pytorch_lightning")
+    from tagnn.training.implied import with_implied
+    from tagnn.training.inputs import prepared_for
 
-    settings = as_launched(with_implied_model(settings, sys.argv[1:]))
+    settings = as_launched(with_implied(settings, sys.argv[1:]))
     prepared = prepared_for(settings, sys.argv[1:])
-    from tagnn.training.run import train
+    from tagnn.training.stages import train
 
     if result := train(settings, prepared):
         folder, metrics = result
-        print(table(metrics))
+        print(table(metrics) if "test" in metrics else f"Saved {metrics['saved']}.")
         print(f"Wrote {folder / 'metrics.json'} and {folder / 'model'}")
         arguments = (f"model_dir={folder / 'model'}", "input=SESSIONS.csv", "output=recommendations.csv")
         print("Next:", cli.command_line("tagnn.recommend", *arguments))

@@ -1,13 +1,15 @@
 import os
+import shutil
 
 import pytest
 
 from spark_jobs import session
 from spark_jobs.pipeline import prepare as run_stages
+from tagnn import Recommender
 from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.data.demo import DemoSettings, generate
-from tagnn.training.run import train
+from tagnn.training.stages import train
 from tests.helpers import save_csv
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -49,3 +51,8 @@ def demo(prepare, demo_log):
 def demo_run(demo, tmp_path_factory):
     """The folder and the metrics of a short training with the default model."""
     return train(parse(Settings, [f"output={tmp_path_factory.mktemp('run')}", "trainer.max_epochs=4"]), demo)
+
+
+@pytest.fixture(scope="session")
+def recommender(demo_run, tmp_path_factory):
+    return Recommender.load(shutil.copytree(demo_run[0] / "model", tmp_path_factory.mktemp("moved") / "model"))

@@ -1,13 +1,17 @@
 """Small seeded corpora, and their index built without Spark."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
+import torch
 
-from tagnn.config import GraphSettings
+from tagnn.cli import parse
+from tagnn.config import GraphSettings, Settings
 from tagnn.graphs.builder import Builder, stored_samples
 from tagnn.graphs.index import ANONYMOUS, Index
 from tagnn.graphs.samples import offsets_of
+from tagnn.models.registry import new_model
 from tests.reference import graphs
 from tests.reference.graphs import Session
 
@@ -70,6 +74,12 @@ def index_of(corpus, max_session):
     for array in index:
         array.flags.writeable = False
     return index
+
+
+def model_for(corpus, *arguments):
+    torch.manual_seed(0)
+    store = SimpleNamespace(items=range(ITEMS), users=range(USERS), index=index_of(corpus, 200))
+    return new_model(parse(Settings, arguments).model, store)
 
 
 def fast_samples(corpus, settings, sessions=None):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,6 +15,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
+from tagnn.config import LogSettings
+from tagnn.data.files import find_files
+from tagnn.data.spool import spooled
 from tagnn.data.stream import SampleStream
 
 ROOT = Path(__file__).parent.parent
@@ -42,6 +46,25 @@ def succeed(module, *arguments, **options):
 
 def events_of(prepared):
     return pq.read_table(f"{prepared.folder}/events").to_pylist()
+
+
+def requests_in(path, **settings):
+    with spooled(list(find_files(str(path))), LogSettings(**settings)) as spool:
+        return list(spool.parts)
+
+
+def sessions_in(path, **settings):
+    """(session, user, items, seconds), as recommending reads a log."""
+    return [
+        (
+            part.sessions[n].as_py(),
+            part.users[n].as_py(),
+            part.items[a:b].to_pylist(),
+            (part.times[a:b] / 1000).tolist(),
+        )
+        for part in requests_in(path, **settings)
+        for n, (a, b) in enumerate(pairwise(part.offsets))
+    ]
 
 
 def samples_of(prepared, fold):

@@ -59,7 +59,9 @@ def test_a_users_own_configs_are_found_and_never_ignored(tmp_path):
         (["data.path=log.csv"], {"JAVA_HOME": "/nowhere"}, ["Java 17", "Install it"]),
         (["data.path=log.csv", "trainer.max_epoch=1"], {}, ["Did you mean trainer.max_epochs?"]),
         (["data.path=log.csv", "graph.neighbours=-1"], {}, ["graph.neighbours=-1", "greater than 0"]),
-        (["model=nothing"], {}, ["Choose from: tagnn"]),
+        (["model=nothing"], {}, ["Choose from: a_pgnn"]),
+        (["train.loss=mine.loss"], {}, ["choose from binary_cross_entropy"]),
+        (["trainer.max_epochs=0"], {}, ["init_from"]),
         (["data.prepared=."], {}, ["no finished prepared data"]),
         (["data.path=log.csv", "trainer.num_nodes=2"], {}, ["python -m spark_jobs.prepare data.path=log.csv"]),
     ],
@@ -74,7 +76,12 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(tmp_path, arguments, 
 
 
 @pytest.mark.parametrize(
-    "module", ["tagnn.train", "tagnn.recommend", "tagnn.show", "spark_jobs.prepare", "ray_jobs.sweep"]
+    "module",
+    [
+        *(f"tagnn.{name}" for name in "train recommend show evaluate study serve".split()),
+        "spark_jobs.prepare",
+        "ray_jobs.sweep",
+    ],
 )
 def test_help_describes_every_key(module):
     text = succeed(module, "--help")

@@ -29,7 +29,8 @@ def offline_runs(folder):
     runs = []
     for file in sorted(folder.glob("**/offline-run-*/*.wandb")):
         found = list(records(file))
-        run = next(record.run for record in found if record.HasField("run"))
+        if not (run := next((record.run for record in found if record.HasField("run")), None)):
+            continue  # Its process was killed as it began.
         history = [values(record.history.item) for record in found if record.HasField("history")]
         files = {entry.path for record in found for entry in record.artifact.manifest.contents}
         runs.append(

@@ -9,8 +9,7 @@ from sqlglot import exp
 from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
 
-_SEALED: dict[str, str | bool | int | float | list[str]] = {
-    "enable_external_access": False,
+OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
@@ -28,7 +27,7 @@ def holds(condition: str, rows: pa.RecordBatch) -> Array:
             beside = column.parent.iter_expressions() if isinstance(column.parent, exp.Predicate | exp.Binary) else ()
             if column.name.lower() in text and any(node.is_number for node in beside):
                 column.replace(exp.cast(column.copy(), "double"))
-        with duckdb.connect(config=_SEALED) as connection:
+        with duckdb.connect(config=OFFLINE | {"enable_external_access": False}) as connection:
             query = f"SELECT coalesce({tree.sql('duckdb', identify=True)}, false) AS kept FROM log"
             return np.asarray(connection.register("log", rows).sql(query).fetchnumpy()["kept"], bool)
     except (sqlglot.errors.SqlglotError, duckdb.Error) as error:

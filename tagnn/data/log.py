@@ -182,6 +182,6 @@ def _malformed(rows: Rows, number: int, layout: Layout) -> pa.RecordBatch:
 def too_many_bad_rows(count: int, order: int, reason: str, sources: Sequence[object]) -> UserError:
     number, row = divmod(order, 1 << ROW_BITS)
     return UserError(
-        f"{sources[number]}, row {row}: {reason}. {count:,} unreadable in all. "
+        f"{sources[min(number, len(sources) - 1)]}, row {row}: {reason}. {count:,} unreadable in all. "
         f"Mend the log, or set such rows aside with data.max_bad_rows={count}."
     )

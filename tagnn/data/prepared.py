@@ -25,7 +25,7 @@ _STAGE_SETTINGS = {
     "read": set(LogSettings.model_fields) - {"session_gap"},
     "sessionize": {"session_gap", "drop_duplicates"},
     "filter": {"sample_users", "min_item_support", "min_user_sessions", "seed"},
-    "split": {"split", "validation", "test"},
+    "split": {"split", "validation", "test", "new_after_ms"},
     "index": {"max_session"},
     "graphs": {*DataSettings.model_fields, *GraphSettings.model_fields} - PLACES,
 }

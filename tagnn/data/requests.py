@@ -1,4 +1,4 @@
-"""A log read without Spark, as one request for each of its sessions."""
+"""Events as requests, one for each of their sessions. The command, data frames and Spark's executors all use this."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tagnn.config import Columns, LogSettings
-from tagnn.data.columns import ABSENT, candidates
-from tagnn.data.location import Location
-from tagnn.data.log import EVENTS, REMOVALS, UNREADABLE, Layout, Status, find_layout, read_events, too_many_bad_rows
-from tagnn.data.tables import open_table
+from tagnn.data.columns import ABSENT, candidates, find_columns
+from tagnn.data.log import Status, events_of, layout_of
+from tagnn.data.tables import Held
 from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import offsets_of
+
+_NO_TIME = "tagnn_time"
 
 
 class Requests(NamedTuple):
@@ -24,63 +25,35 @@ class Requests(NamedTuple):
     items: pa.Array
     times: Array  # in milliseconds; NaN where unknown
 
-    def slice(self, start: int, count: int) -> "Requests":
-        offsets = self.offsets[start : start + count + 1]
-        own, events = slice(start, start + count), slice(offsets[0], offsets[-1])
-        return Requests(
-            self.sessions[own], self.users[own], offsets - offsets[0], self.items[events], self.times[events]
-        )
+
+def with_trained_columns(settings: LogSettings, trained: Columns, names: Sequence[str]) -> LogSettings:
+    """A column that the training log had plays the same role. One that it was told to use may be missing."""
+    columns = {}
+    for role, name in trained:
+        if getattr(settings.columns, role) in (None, name) and name != ABSENT:
+            columns[role] = name if candidates(role, names, trained) else None
+    return settings.model_copy(update={"columns": settings.columns.model_copy(update=columns)})
 
 
-def with_trained_columns(settings: LogSettings, trained: Columns, file: Location) -> LogSettings:
-    """Where ``file`` has a column of the training log, it plays the same role."""
-    table = open_table(file, settings)
-    names = table.schema.names if table else []
-    same = {
-        role: name
-        for role, name in trained
-        if getattr(settings.columns, role) is None and name != ABSENT and candidates(role, names, trained)
-    }
-    return settings.model_copy(update={"columns": settings.columns.model_copy(update=same)})
+def requests_in(frame: pa.Table, settings: LogSettings) -> Requests:
+    """Every row is an event. Without a time column, the rows' order is the events'."""
+    source, timeless = "the data frame", not candidates("time", frame.column_names, settings.columns)
+    update: dict[str, object] = {"where": None}
+    if timeless:
+        frame = frame.append_column(_NO_TIME, pa.repeat(0, len(frame)))
+        update |= {"time_format": "s", "columns": settings.columns.model_copy(update={"time": _NO_TIME})}
+    settings, [rows] = settings.model_copy(update=update), frame.combine_chunks().to_batches()
+    times = rows[find_columns(frame.column_names, settings.columns, source).time]
+    [events] = events_of(Held(rows, np.arange(len(rows))), 0, layout_of(rows.schema, times, settings, source), source)
+    if len(bad := events.filter(pc.field("status") == Status.BAD_CELL.value)):
+        raise UserError(f"row {bad['order'][0]} of {source}, counting from 0: {bad['reason'][0]}.")
+    requests = requests_of(pa.table(events).filter(pc.field("status") == Status.EVENT.value), settings.session_gap)
+    return requests._replace(times=np.full(len(requests.times), np.nan)) if timeless else requests
 
 
-def read_requests(files: Sequence[Location], settings: LogSettings) -> tuple[Requests, str]:
-    """The sessions in the order of their first rows, and a report on how the log was read."""
-    layout = find_layout(files, settings)
-    batches = [
-        _judged(batch, layout) for number, file in enumerate(files) for batch in read_events(file, number, layout)
-    ]
-    rows = pa.Table.from_batches(batches, EVENTS)
-    bad = rows.filter(pc.field("status").isin(UNREADABLE)).sort_by("order")
-    if len(bad) > settings.max_bad_rows:
-        raise too_many_bad_rows(len(bad), bad["order"][0].as_py(), bad["reason"][0].as_py(), files)
-    events = rows.filter(pc.field("status") == Status.EVENT.value)
-    counts = np.bincount(rows["status"], minlength=len(Status))
-    removed = {name: counts[list(statuses)].sum() for name, statuses in REMOVALS.items()}
-    report = ", ".join([f"{len(rows):,} rows read", *(f"{n:,} removed ({name})" for name, n in removed.items() if n)])
-    if not len(events):
-        raise UserError(f"no event is left: {report}.")
-    return _sessions(events, settings.session_gap), f"{layout.describe()} {report}."
-
-
-def _judged(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-    """Apply ``data.where``, unless the log has none of the columns that it names."""
-    events = batch.select(EVENTS.names)
-    if not layout.settings.where or not layout.extra:
-        return events
-    from tagnn.data.condition import holds
-
-    wanted = holds(layout.settings.where, batch.drop_columns(EVENTS.names).rename_columns(layout.extra.names))
-    status = np.where(wanted | (batch["status"].to_numpy() > Status.BAD_CELL), batch["status"], Status.NOT_WANTED.value)
-    return events.set_column(EVENTS.get_field_index("status"), "status", pa.array(status, pa.int8()))
-
-
-def _codes(ids: pa.Array) -> Array:
-    """Equal ids get equal numbers from 1, and nulls 0."""
-    return np.asarray(ids.dictionary_encode().indices.fill_null(-1).to_numpy() + 1, np.int64)
-
-
-def _sessions(events: pa.Table, gap: float) -> Requests:
+def requests_of(events: pa.Table, gap: float) -> Requests:
+    """In the order of their first rows. Rows that agree in coalesce(session, user) must come in one call."""
+    events = events.sort_by("order")
     users, sessions, items = (events[name].combine_chunks() for name in ("user", "session", "item"))
     times, order = events["time_ms"].to_numpy(), events["order"].to_numpy()
     if users.null_count:
@@ -88,9 +61,14 @@ def _sessions(events: pa.Table, gap: float) -> Requests:
     if sessions.null_count:
         sessions = pc.coalesce(sessions, _cut_at_gaps(users, np.asarray(sessions.is_null()), times, order, gap))
     numbers = _codes(pa.array(_codes(users) << 32 | _codes(sessions))) - 1
-    places, offsets = np.lexsort((order, times, numbers)), offsets_of(np.bincount(numbers))
+    places, offsets = np.lexsort((times, numbers)), offsets_of(np.bincount(numbers))
     firsts = places[offsets[:-1]]
     return Requests(sessions.take(firsts), users.take(firsts), offsets, items.take(places), times[places].astype(float))
+
+
+def _codes(ids: pa.Array) -> Array:
+    """Equal ids get equal numbers from 1, and nulls 0."""
+    return np.asarray(ids.dictionary_encode().indices.fill_null(-1).to_numpy() + 1, np.int64)
 
 
 def _adopted(users: pa.Array, sessions: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tagnn.data.location import Listing, Location
 from tagnn.errors import UserError
@@ -17,6 +18,7 @@ from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import offsets_of
 
 UNKNOWN = -1
+_FEW = 256
 _NUMBERS = pa.large_list(pa.int32())
 SCHEMAS = {
     "sessions": pa.schema(
@@ -57,9 +59,10 @@ class Ids:
         return place if place < len(self) and self.ids[place].as_py() == name else UNKNOWN
 
     def numbers(self, names: pa.Array) -> Array:
-        coded = names.dictionary_encode()
-        known = np.array([*map(self.number, coded.dictionary.to_pylist()), UNKNOWN], np.int32)
-        return np.asarray(known[coded.indices.fill_null(-1)])
+        if len(names) > max(_FEW, len(self) // _FEW):  # Hashing all ids is then quicker than searching for each.
+            places = pc.index_in(names.cast(pa.large_string()), self.ids)
+            return np.asarray(places.fill_null(UNKNOWN).to_numpy())
+        return np.array([UNKNOWN if name is None else self.number(name) for name in names.to_pylist()], np.int32)
 
     def names(self, numbers: Array) -> pa.Array:
         return self.ids.take(numbers).combine_chunks().cast(pa.string())
@@ -74,11 +77,14 @@ class Store:
         self.folder, self.files, self._shared_scratch = folder, files, scratch
         self.tables = {
             table: pa.concat_tables(
-                [schema.empty_table(), *(self._mapped(name) for name in sorted(files) if name.startswith(table))]
+                [self._mapped(name) for name in sorted(files) if name.startswith(table)] or [schema.empty_table()]
             )
             for table, schema in SCHEMAS.items()
         }
         self.items, self.users = Ids(self.tables["items"]["id"]), Ids(self.tables["users"]["id"])
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Store, (self.folder, self.files, self._shared_scratch)
 
     @cached_property
     def index(self) -> Index:

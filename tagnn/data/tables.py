@@ -45,6 +45,16 @@ class Table(Protocol):
     def rows(self, names: Sequence[str]) -> Iterator[Rows]: ...
 
 
+class Held:
+    """Rows that are in memory, as a ``Table``."""
+
+    def __init__(self, cells: pa.RecordBatch, numbers: Array) -> None:
+        self.cells, self.numbers, self.schema = cells, numbers, cells.schema
+
+    def rows(self, names: Sequence[str]) -> Iterator[Rows]:
+        yield Rows(self.cells.select(names), self.numbers)
+
+
 def open_table(file: Location, settings: LogSettings) -> Table | None:
     """None for a file with nothing in it."""
     with _explained(file), decompressed(file) as stream:

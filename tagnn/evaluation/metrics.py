@@ -7,6 +7,7 @@ from tagnn.models.ranking import Ranking
 
 CUTOFFS = (5, 10, 20)
 DEPTH = CUTOFFS[-1] + 1  # One more than is scored, to see a tie that crosses the last cut-off.
+CHOSEN_BY = "ndcg@20"
 Metrics = dict[str, float]
 
 

@@ -28,6 +28,11 @@ WHOLE_COLUMNS = (
     "neighbour_degrees",
     "neighbour_ends",
     "candidates",
+    "prefix",
+    "user",
+    "horizon",
+    "recent_items",
+    "recent_ago",
 )
 REAL_COLUMNS = ("user_time", "user_share")
 BYTE_COLUMNS = ("evidence", "context")
@@ -42,6 +47,21 @@ class Queries(NamedTuple):
     user: Array
     cutoff: Array
     shortest: Array
+
+    def take(self, rows: Array) -> "Queries":
+        events, offsets = ranges(self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows])
+        own = (column[rows] for column in (self.user, self.cutoff, self.shortest))
+        return Queries(offsets, self.items[events], self.times[events], *own)
+
+
+class Recent(NamedTuple):
+    """Sessions of the queries' user that the index lacks, end to end and oldest first."""
+
+    items: Array
+    sessions_ago: Array  # 0 for the latest
+
+
+NOTHING_RECENT = Recent(np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 class Limits(NamedTuple):
@@ -65,14 +85,16 @@ class Builder:
         self.limits = Limits(*(getattr(settings, name) for name in Limits._fields))
         self._local = threading.local()
 
-    def build(self, queries: Queries) -> Samples:
+    def build(self, queries: Queries, recent: Recent = NOTHING_RECENT) -> Samples:
         if not hasattr(self._local, "marks"):
             self._local.marks = np.zeros(len(self.index.item_offsets) - 1, np.int32)
         types = (np.int64, np.int32, np.float64, np.int64, np.int64, np.int64)
         typed = Queries(*(np.array(values, dtype) for values, dtype in zip(queries, types, strict=True)))
-        whole, real, coded = _build(self.index, typed, self.limits, self._local.marks)
+        whole, real, coded = _build(self.index, typed, recent, self.limits, self._local.marks)
         columns = zip(WHOLE_COLUMNS + REAL_COLUMNS + BYTE_COLUMNS, (*whole, *real, *coded), strict=True)
-        return {name: c for name, c in columns if self.limits.evidence or name not in ("candidates", *BYTE_COLUMNS)}
+        unused: tuple[str, ...] = () if self.limits.evidence else ("candidates", *BYTE_COLUMNS)
+        unused += () if len(recent.items) else ("recent_items", "recent_ago")
+        return {name: column for name, column in columns if name not in unused}
 
 
 def stored_samples(builder: Builder, sessions: Array, shortest: Array, longest: Array, cutoff: Array) -> Samples:
@@ -90,7 +112,7 @@ def stored_samples(builder: Builder, sessions: Array, shortest: Array, longest: 
 
 
 @kernel
-def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tuple[list[Ragged], ...]:
+def _build(index: Index, queries: Queries, recent: Recent, limits: Limits, marks: Array) -> tuple[list[Ragged], ...]:
     whole: list[Array] = []
     real: list[Array] = []
     coded: list[Array] = []
@@ -101,7 +123,8 @@ def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tupl
         events = slice(queries.offsets[query] + skipped, queries.offsets[query + 1])
         items, times, user = queries.items[events], queries.times[events], queries.user[query]
         horizon = ended_before(index, queries.cutoff[query])
-        history = history_of(index, user, horizon, limits.max_history)
+        history = history_of(index, user, horizon, limits.max_history, recent.items, recent.sessions_ago)
+        who, when = np.full(1, user, np.int32), np.full(1, horizon, np.int32)
         backdrop = backdrop_of(index, history, horizon, limits.evidence, marks)
         pairs, search = transitions_of(history, items), new_search()
         for stop in range(1, len(items) + 1):
@@ -127,16 +150,21 @@ def _build(index: Index, queries: Queries, limits: Limits, marks: Array) -> tupl
                 found = evidence_for(ballot, index, backdrop, prefix, gap, voters, limits.max_session, limits.evidence)
             for values in (places, own.nodes, own.degrees, own.ends, near.nodes, near.degrees, near.ends):
                 whole.append(values)
-            whole.append(found.candidates)
+            for values in (found.candidates, prefix, who, when, recent.items, recent.sessions_ago):
+                whole.append(values)
             coded.append(found.features)
             coded.append(found.context)
             real.append(own.time)
             real.append(own.share)
-    return _columns(whole, len(WHOLE_COLUMNS)), _columns(real, len(REAL_COLUMNS)), _columns(coded, len(BYTE_COLUMNS))
+    return (
+        columns_of(whole, len(WHOLE_COLUMNS)),
+        columns_of(real, len(REAL_COLUMNS)),
+        columns_of(coded, len(BYTE_COLUMNS)),
+    )
 
 
 @kernel
-def _columns(cells: list[Array], width: int) -> list[Ragged]:
+def columns_of(cells: list[Array], width: int) -> list[Ragged]:
     """Turn cells, listed sample by sample, into columns."""
     columns = []
     for column in range(width):

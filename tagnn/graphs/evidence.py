@@ -93,7 +93,9 @@ def backdrop_of(index: Index, history: History, horizon: int, count: int, marks:
     if events:
         repeats = 1 - len(distinct_items(history.items, marks)[0]) / events
         # The latest visible session's end stands for "now", however long ago the index was built.
-        hours_away = (index.session_end[horizon - 1] - history.times[-1]) / 3.6e6
+        hours_away = (
+            0.0 if np.isnan(history.times[-1]) else (index.session_end[horizon - 1] - history.times[-1]) / 3.6e6
+        )
         facts = (float(events), 1.0 + history.sessions_ago[0], 32 * repeats, 1 + hours_away)
     return Backdrop(horizon, history, items[: len(top)], shares[: len(top)], nexts[: len(top)], facts)
 

@@ -52,17 +52,22 @@ def latest_events(index: Index, session: int, limit: int) -> tuple[int, int]:
 
 
 @kernel
-def history_of(index: Index, user: int, horizon: int, limit: int) -> History:
+def history_of(index: Index, user: int, horizon: int, limit: int, recent_items: Array, recent_ago: Array) -> History:
+    """The recent events come after the stored ones, and have no times."""
     items, times, sessions_ago = np.empty(limit, np.int32), np.empty(limit, np.float64), np.empty(limit, np.int32)
-    free = limit
+    free, unstored = limit, recent_ago[0] + 1 if len(recent_ago) else 0
+    for event in range(len(recent_items) - 1, max(0, len(recent_items) - limit) - 1, -1):
+        free -= 1
+        items[free], times[free], sessions_ago[free] = recent_items[event], np.nan, recent_ago[event]
     if user != ANONYMOUS:
         oldest = index.user_offsets[user]
         latest = first_at_least(index.user_sessions, oldest, index.user_offsets[user + 1], horizon) - 1
         place = latest
         while place >= oldest and free > 0:
             start, stop = latest_events(index, index.user_sessions[place], free)
+            ago = unstored + latest - place
             for event in range(stop - 1, start - 1, -1):
                 free -= 1
-                items[free], times[free], sessions_ago[free] = index.items[event], index.times[event], latest - place
+                items[free], times[free], sessions_ago[free] = index.items[event], index.times[event], ago
             place -= 1
     return History(items[free:], times[free:], sessions_ago[free:])

@@ -17,8 +17,23 @@ class Ragged(NamedTuple):
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
+    @property
+    def owners(self) -> Array:
+        """The list that each value belongs to."""
+        return np.arange(len(self.offsets) - 1).repeat(self.lengths)
+
     def row(self, number: int) -> Array:
         return self.values[self.offsets[number] : self.offsets[number + 1]]
+
+    def latest(self, count: int) -> "Ragged":
+        """At most ``count`` values from the end of each list."""
+        lengths = np.minimum(self.lengths, count)
+        places, offsets = ranges(self.offsets[1:] - lengths, lengths)
+        return Ragged(self.values[places], offsets)
+
+    def copy(self) -> "Ragged":
+        """Numba compiles anew for the read-only arrays that Arrow hands out."""
+        return Ragged(self.values.copy(), self.offsets.copy())
 
 
 Samples = dict[str, Ragged]

@@ -1,5 +1,6 @@
 """Samples as tensors. A batch is one graph with a component for each sample; nothing is padded to the longest."""
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,6 @@ class Batch(NamedTuple):
     user: Graph
     neighbour: Graph | None
     evidence: Evidence | None
-    target: Tensor | None
 
 
 def collate(samples: Samples, model: ModelSettings, bucketed: bool = False) -> Batch:
@@ -52,39 +52,46 @@ def collate(samples: Samples, model: ModelSettings, bucketed: bool = False) -> B
     names = ["user", "neighbour"] if model.neighbours else ["user"]
     touched = [samples[f"{name}_{part}"].values for name in names for part in ("nodes", "ends")]
     coded = pa.array(np.concatenate(touched)).dictionary_encode()
-    codes = np.split(coded.indices.to_numpy().astype(np.int64), np.cumsum([len(items) for items in touched[:-1]]))
-    places, size = samples["places"], len(samples["places"].lengths)
-    owner = np.repeat(np.arange(size), places.lengths)
-
-    def padded(values: Array, fill: int = 0, each: int = 1) -> Tensor:
-        count = len(values) // each
-        extra = (_bucket(count) - count) * each if bucketed else 0
-        return torch.from_numpy(np.concatenate([values, np.full(extra, fill)]))
+    numbers, bounds = coded.indices.to_numpy().astype(np.int64), [0, *accumulate(map(len, touched))]
+    codes = [numbers[start:stop] for start, stop in pairwise(bounds)]
+    places = samples["places"]
+    owner = places.owners
 
     def graph(name: str, nodes: Array, ends: Array, weights: list[Array]) -> Graph:
         offsets, owners = offsets_of(samples[f"{name}_degrees"].values), samples[f"{name}_nodes"]
         later = _later_ends(owners, samples[f"{name}_ends"], ends, len(coded.dictionary)) if model.steps > 1 else ends
         return Graph(
-            nodes=padded(nodes),
+            nodes=_padded(nodes, bucketed),
             ends=torch.from_numpy(ends),
             later_ends=torch.from_numpy(later),
-            offsets=padded(offsets[:-1], offsets[-1], each=(len(offsets) - 1) // len(nodes)),
+            offsets=_padded(offsets[:-1], bucketed, offsets[-1], each=(len(offsets) - 1) // len(nodes)),
             weights=torch.from_numpy(np.array(weights, np.float32).reshape(len(weights), len(ends))),
-            places=padded(places.values + owners.offsets[owner]),
+            places=_padded(places.values + owners.offsets[owner], bucketed),
         )
 
-    last = places.offsets[1:] - 1
     weights = ["user_time", "user_share"] if model.time_aware else ["user_share"]
     return Batch(
         items=torch.from_numpy(coded.dictionary.to_numpy().astype(np.int64)),
-        prefixes=Prefixes(padded(owner, size), padded(last[owner] - np.arange(len(owner))), torch.from_numpy(last)),
+        prefixes=prefixes_of(places, bucketed),
         user=graph("user", codes[0], codes[1], [samples[name].values for name in weights]),
         neighbour=graph("neighbour", codes[2], codes[3], _means(samples) if model.normalised else [])
         if model.neighbours
         else None,
-        evidence=_evidence(samples, size) if model.evidence_dim else None,
-        target=torch.from_numpy(samples["target"].values.astype(np.int64)) if "target" in samples else None,
+        evidence=_evidence(samples, len(places.offsets) - 1) if model.evidence_dim else None,
     )
+
+
+def prefixes_of(positions: Ragged, bucketed: bool) -> Prefixes:
+    owner, last = positions.owners, positions.offsets[1:] - 1
+    back = last[owner] - np.arange(len(owner))
+    return Prefixes(_padded(owner, bucketed, len(last)), _padded(back, bucketed), torch.from_numpy(last))
+
+
+def _padded(values: Array, bucketed: bool, fill: int = 0, each: int = 1) -> Tensor:
+    if bucketed:
+        count = len(values) // each
+        values = np.concatenate([values, np.full((_bucket(count) - count) * each, fill)])
+    return torch.from_numpy(values)
 
 
 def _means(samples: Samples) -> list[Array]:
@@ -110,7 +117,7 @@ def _bucket(count: int) -> int:
 
 def _later_ends(nodes: Ragged, ends: Ragged, codes: Array, item_count: int) -> Array:
     """An end that is a node of its own sample reads that node's state. Others lie too far out to matter."""
-    node_keys, end_keys = (np.repeat(np.arange(len(c.lengths)), c.lengths) << 32 | c.values for c in (nodes, ends))
+    node_keys, end_keys = (column.owners << 32 | column.values for column in (nodes, ends))
     order = np.argsort(node_keys)
     found = order[np.searchsorted(node_keys, end_keys, sorter=order).clip(max=len(order) - 1)]
     return np.where(node_keys[found] == end_keys, item_count + found, codes)

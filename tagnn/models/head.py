@@ -1,6 +1,7 @@
 """The evidence head: scores a sample's candidates from their counts. It knows no item by name."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tagnn.graphs.evidence import CONTEXT, FEATURES, NO_ITEM
@@ -32,3 +33,9 @@ class EvidenceHead(nn.Module):
         logits = self.score(hidden).view(evidence.candidates.shape).float()
         none = overview[:, -1:].float() + _NONE_AT_FIRST
         return torch.cat([logits.masked_fill(evidence.candidates == NO_ITEM, -1e4), none], 1)
+
+
+def evidence_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy over the candidates and one more class: none of them."""
+    found, place = (candidates == targets[:, None]).max(1)
+    return F.cross_entropy(logits, place.where(found, candidates.shape[1]), reduction="sum")

@@ -1,9 +1,10 @@
-"""The layers that TA-GNN's two branches share."""
+"""The layers that TA-GNN's two branches and the baselines share."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tagnn.config import ModelSettings
 from tagnn.models.batch import Graph, Prefixes
 
 
@@ -19,8 +20,8 @@ class GatedGraph(nn.Module):
         self.gates_from_state = nn.Linear(dim, 2 * dim, bias=False)  # U_z, U_r
         self.new_from_state = nn.Linear(dim, dim, bias=False)  # U_o
 
-    def forward(self, vectors: Tensor, graph: Graph) -> Tensor:
-        """[items, d] -> [nodes, d]"""
+    def forward(self, vectors: Tensor, graph: Graph, carried: Tensor | None = None) -> Tensor:
+        """[items, d] -> [nodes, d]. ``carried`` is [nodes, matrices, d], and joins each matrix's sum."""
         # (A H W + b) W_z = (A H)(W W_z) + b W_z: aggregate first, and multiply once.
         weight = (self.message_weight @ self.from_message).flatten(0, 1)
         bias = self.message_bias.flatten() @ self.from_message.flatten(0, 1)
@@ -32,6 +33,7 @@ class GatedGraph(nn.Module):
                 for weights in (graph.weights if len(graph.weights) else [None])
             ]
             rows = torch.cat([total.view(len(state), -1, state.shape[1]) for total in sums], 1) + state[:, None]
+            rows = rows if carried is None else rows + carried
             state = self._gated(torch.addmm(bias, rows.flatten(1), weight), state)
         return state
 
@@ -59,3 +61,28 @@ class ReadOut(nn.Module):
         alpha = (torch.sigmoid(query + self.from_each(states)) * self.attention).sum(1, keepdim=True)
         pooled = states.new_zeros(len(last) + 1, states.shape[1]).index_add(0, prefixes.owner, alpha * states)
         return torch.cat([pooled[:-1], last], 1)
+
+
+class Branch(nn.Module):
+    def __init__(self, settings: ModelSettings, matrices: int) -> None:
+        super().__init__()
+        self.propagate = GatedGraph(settings.dim, matrices, settings.steps)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.read_out = ReadOut(settings.dim)
+
+    def forward(self, vectors: Tensor, graph: Graph, prefixes: Prefixes, positions: Tensor | None = None) -> Tensor:
+        states = self.dropout(self.propagate(vectors, graph)).index_select(0, graph.places)
+        return self.read_out.forward(states if positions is None else states + positions, prefixes)
+
+
+def grouped_softmax(logits: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Over the rows of each of ``count`` groups, in each column.
+
+    >>> grouped_softmax(torch.tensor([[900.0], [1.0], [900.0]]), torch.tensor([1, 0, 1]), 2).tolist()
+    [[0.5], [1.0], [0.5]]
+    """
+    logits = logits.float()
+    zeros, spread = logits.new_zeros(count, logits.shape[1]), groups[:, None].expand_as(logits)
+    peaks = zeros.scatter_reduce(0, spread, logits.detach(), "amax", include_self=False)
+    weights = (logits - peaks.index_select(0, groups)).exp()
+    return weights / zeros.index_add(0, groups, weights).index_select(0, groups)

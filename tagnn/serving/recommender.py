@@ -1,100 +1,135 @@
 """Recommendations in the log's own ids."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
+import pyarrow.compute as pc
 
 from tagnn.data.columns import as_text, as_users
-from tagnn.data.requests import Requests
+from tagnn.data.requests import Requests, requests_in
 from tagnn.data.store import UNKNOWN
 from tagnn.data.times import guess_format, to_ms
 from tagnn.errors import UserError
-from tagnn.graphs.builder import Builder, Queries
+from tagnn.graphs.builder import NOTHING_RECENT, Recent
 from tagnn.graphs.kernel import Array
-from tagnn.graphs.samples import offsets_of
-from tagnn.models.batch import collate
-from tagnn.serving.folder import load_model
+from tagnn.serving.bulk import answer_rows, answer_schema
+from tagnn.serving.engine import Engine, Wishes
 
-_BATCH_REQUESTS = 256
-_RECENT_EVENTS = 10_000
+Id = str | int
 
 
-class Answers(NamedTuple):
-    """For consecutive requests. A fallback has the score 0."""
+class Recommendations(list[tuple[str, float]]):
+    """(item, score), best first."""
 
-    items: Array  # [requests, k], best first
-    scores: Array  # [requests, k], the model's probabilities
+    fallback = False
 
 
 class Recommender:
-    def __init__(self, folder: str | Path) -> None:
-        self.card, self.model, self.store = load_model(folder)
-        self.builder = Builder(self.store.index, self.card.graph)
-        self._catalogue = self.model.catalogue()
+    """Threads may share it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
 
     @classmethod
     def load(cls, folder: str | Path) -> "Recommender":
-        return cls(folder)
+        return cls(Engine(folder))
 
     def recommend(
         self,
-        items: Sequence[str | int],
-        user: str | int | None = None,
-        times: Sequence[object] | None = None,
+        items: Iterable[Id],
+        user: Id | None = None,
+        times: Iterable[object] | None = None,
         k: int = 20,
-    ) -> list[tuple[str, float]]:
+        *,
+        history: Iterable[Iterable[Id]] = (),
+        exclude: Iterable[Id] | None = None,
+        allow: Iterable[Id] | None = None,
+        hide_seen: bool = False,
+    ) -> Recommendations:
         """The ``k`` likeliest next items after ``items``, with their probabilities.
 
-        Unknown items are skipped. If none is known, the answer is recent popular items, with the score 0.
-        ``times`` may be spelt in any way that a log's may.
+        Unknown items are skipped. If none is known, the answer is a ``fallback``: recent popular items, scored 0.
+        ``times`` may be spelt in any way that a log's may. ``history`` holds the user's sessions since the model
+        folder was written, oldest first.
         """
-        if isinstance(items, str) or k < 1:
-            raise UserError("items must be a list of ids, and k at least 1.")
-        names, times_ms = as_text(pa.array(map(str, items), pa.string())), np.full(len(items), np.nan)
+        engine, names = self.engine, _ids(items, "items")
+        times_ms = np.full(len(names), np.nan)
         if times is not None:
-            cells = pa.array(map(str, times), pa.string())
-            parsed = to_ms(cells, self.card.log.time_format or guess_format(cells, "times"), self.card.log.date_order)
-            if parsed.null_count or len(parsed) != len(items):
-                raise UserError("times must hold one readable time for each item.")
-            order = np.argsort(parsed.to_numpy(), kind="stable")
-            names, times_ms = names.take(order), parsed.to_numpy()[order].astype(np.float64)
-        users = as_users(pa.array([None if user is None else str(user)], pa.string()), self.card.log.anonymous_users)
-        [answer] = self.answer(Requests(pa.array([""]), users, np.array([0, len(items)]), names, times_ms), k)
-        return list(zip(self.store.items.names(answer.items[0]).to_pylist(), answer.scores[0].tolist(), strict=True))
+            times_ms = self._times(times, len(names))
+            order = times_ms.argsort(kind="stable")
+            names, times_ms = names.take(order), times_ms[order]
+        users = pa.nulls(1, pa.string())
+        if user is not None:
+            users = as_users(pa.array([str(user)], pa.string()), engine.card.log.anonymous_users)
+        queries = engine.queries(Requests(users, users, np.array([0, len(names)]), names, times_ms))
+        [answer] = engine.answer(queries, self._wishes(k, exclude, allow, hide_seen, self._recent(history)))
+        found = answer.items[0][answer.items[0] != UNKNOWN]
+        result = Recommendations(
+            zip(engine.store.items.names(found).to_pylist(), answer.scores[0].tolist(), strict=False)
+        )
+        result.fallback = bool(answer.fallback[0])
+        return result
 
-    def answer(self, requests: Requests, k: int) -> Iterator[Answers]:
-        k = min(k, len(self._catalogue))
-        for start in range(0, len(requests.users), _BATCH_REQUESTS):
-            queries, known = self.queries(requests.slice(start, _BATCH_REQUESTS))
-            answers = Answers(np.empty((len(known), k), np.int64), np.zeros((len(known), k)))
-            if known.any():
-                with torch.inference_mode():
-                    ranking = self.model.rank(collate(self.builder.build(queries), self.card.model), self._catalogue, k)
-                answers.items[known] = ranking.items.numpy()
-                answers.scores[known] = ranking.log_probabilities.double().exp().numpy()
-            if not known.all():
-                answers.items[~known] = self._popular[:k]
-            yield answers
+    def recommend_batch(
+        self,
+        events: Any,
+        k: int = 20,
+        *,
+        exclude: Iterable[Id] | None = None,
+        allow: Iterable[Id] | None = None,
+        hide_seen: bool = False,
+    ) -> Any:
+        """Answer each session of a data frame that has a log's columns. The time column may be missing.
 
-    def queries(self, requests: Requests) -> tuple[Queries, Array]:
-        """Queries for the requests that hold a known item, and which those are."""
-        items = self.store.items.numbers(requests.items)
-        kept = items != UNKNOWN
-        lengths = np.diff(offsets_of(kept)[requests.offsets])
-        known = lengths > 0
-        first_times = requests.times[requests.offsets[:-1][known]]
-        cutoff = np.where(np.isnan(first_times), self.card.last_event_ms + 1, first_times)
-        users = self.store.users.numbers(requests.users)[known]
-        return Queries(
-            offsets_of(lengths[known]), items[kept], requests.times[kept], users, cutoff, lengths[known]
-        ), known
+        The columns returned are session, rank, item and score. A pandas frame gets one back; others get an Arrow table.
+        """
+        wishes, answers = self._wishes(k, exclude, allow, hide_seen), answer_schema(False).empty_table()
+        try:
+            table = pa.table(events)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise UserError(f"events must be a data frame with one type in each column: {error}") from None
+        if len(table):
+            requests = requests_in(table, self.engine.card.rules_for(table.column_names))
+            schema = answer_schema(pc.count_distinct(requests.sessions).as_py() < len(requests.sessions))
+            answers = pa.Table.from_batches(answer_rows(self.engine, requests, wishes, schema), schema)
+        return answers.to_pandas() if type(events).__module__.startswith("pandas") else answers
 
-    @cached_property
-    def _popular(self) -> Array:
-        recent = np.bincount(self.store.index.items[-_RECENT_EVENTS:], minlength=len(self._catalogue))
-        return np.lexsort((-self.store.column("items", "events"), -recent))
+    def _wishes(
+        self,
+        k: int,
+        exclude: Iterable[Id] | None,
+        allow: Iterable[Id] | None,
+        hide_seen: bool,
+        recent: Recent = NOTHING_RECENT,
+    ) -> Wishes:
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise UserError("k must be a whole number, at least 1.")
+        lists = (None if ids is None else _ids(ids, name) for name, ids in (("exclude", exclude), ("allow", allow)))
+        return Wishes(int(k), self.engine.barred(*lists), hide_seen, recent)
+
+    def _times(self, times: Iterable[object], count: int) -> Array:
+        cells, rules = _ids(times, "times"), self.engine.card.log
+        parsed = to_ms(cells, rules.time_format, rules.date_order) if rules.time_format else None
+        if parsed is None or parsed.null_count:
+            parsed = to_ms(cells, guess_format(cells, "times"), rules.date_order)
+        if parsed.null_count or len(parsed) != count:
+            raise UserError("times must hold one readable time for each item.")
+        return np.asarray(parsed.to_numpy(), np.float64)
+
+    def _recent(self, history: Iterable[Iterable[Id]]) -> Recent:
+        numbered = [self.engine.store.items.numbers(_ids(items, "each session of history")) for items in history]
+        sessions: Sequence[Array] = [known for items in numbered if len(known := items[items != UNKNOWN])]
+        if not sessions:
+            return NOTHING_RECENT
+        ago = np.arange(len(sessions), dtype=np.int32)[::-1].repeat(list(map(len, sessions)))
+        return Recent(np.concatenate(sessions), ago)
+
+
+def _ids(values: Iterable[object], what: str) -> pa.Array:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise UserError(f"{what} must be a list.")
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    return as_text(pa.array(list(map(str, whole)), pa.string()))

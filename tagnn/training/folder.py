@@ -13,6 +13,7 @@ from tagnn.config import Settings, fingerprint
 from tagnn.data.location import Location
 from tagnn.data.prepared import read_versioned
 from tagnn.errors import UserError
+from tagnn.serving.card import WEIGHTS, read_card
 
 FORMAT = 1
 _BINDING = {"model": True, "train": True, "seed": True, "trainer": {"val_check_interval", "precision"}}
@@ -22,23 +23,28 @@ class Identity(BaseModel):
     format: int = FORMAT
     id: str
     data_fingerprint: str
+    origin: int | None  # the checksum of the weights that it started from
     settings: Settings
 
 
-def _binding(settings: Settings, data_fingerprint: str) -> dict[str, Any]:
+def _binding(run: Identity) -> dict[str, Any]:
     """What may not change when a run resumes."""
-    return {"the data": data_fingerprint} | flattened(settings.model_dump(include=_BINDING))  # type: ignore[arg-type]
+    inputs = {"the data": run.data_fingerprint, "the checksum of init_from": run.origin}
+    return inputs | flattened(run.settings.model_dump(include=_BINDING))  # type: ignore[arg-type]
 
 
 class RunFolder:
     def __init__(self, settings: Settings, data_fingerprint: str) -> None:
-        binding = _binding(settings, data_fingerprint)
+        origin = read_card(settings.init_from).checksums[WEIGHTS] if settings.init_from else None
+        self.identity = Identity(
+            id=uuid.uuid4().hex[:12], data_fingerprint=data_fingerprint, origin=origin, settings=settings
+        )
+        binding = _binding(self.identity)
         if settings.output and not Location.of(settings.output).is_local:
             raise UserError("output must be a folder on a disk, which all nodes share.")
         self.path = Path(settings.output or f"runs/{settings.model.name}-{fingerprint(binding)[:8]}").expanduser()
         self.model, self.checkpoint = self.path / "model", self.path / "checkpoint.pt"
         self._record, self._metrics = Location.of(self.path / "run.json"), Location.of(self.path / "metrics.json")
-        self.identity = Identity(id=uuid.uuid4().hex[:12], data_fingerprint=data_fingerprint, settings=settings)
         self._lock = FileLock(self.path / ".lock", blocking=False)
         self._check()
 
@@ -49,14 +55,13 @@ class RunFolder:
                 raise UserError(f"{taken[0]} is there already, and not from a tagnn run. Choose another output.")
             return
         stored = read_versioned(self._record, Identity, FORMAT)
-        theirs, ours = (_binding(run.settings, run.data_fingerprint) for run in (stored, self.identity))
+        theirs, ours = _binding(stored), _binding(self.identity)
         if theirs == ours:
             self.identity = stored
         elif taken:
-            key = next(key for key in ours if ours[key] != theirs[key])
-            raise UserError(
-                f"{self.path} holds another run: {key} was {theirs[key]}, not {ours[key]}. Choose another output."
-            )
+            key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+            change = f"{key} was {theirs.get(key)}, not {ours.get(key)}"
+            raise UserError(f"{self.path} holds another run: {change}. Choose another output.")
 
     def claim(self) -> None:
         try:

@@ -49,7 +49,10 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback], **place
     """``placement`` is for a launcher that brings its own strategy."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available).*")
+    warnings.filterwarnings(
+        "ignore",
+        ".*(does not have many workers|LeafSpec|`broadcast_buffers` is deprecated|`srun` command is available).*",
+    )
     reuse_freed_memory()
     gpu = settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
     if gpu and torch.cuda.device_count() < settings.devices:

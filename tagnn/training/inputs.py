@@ -5,16 +5,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import TypeVar
+from pathlib import Path
 
-from tagnn.cli import command_line, flattened, parse
-from tagnn.config import CANDIDATES, DataSettings, Settings
+import yaml
+
+from tagnn.cli import command_line, flattened
+from tagnn.config import CANDIDATES, DataSettings, Settings, fingerprint
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
 from tagnn.errors import UserError
+from tagnn.serving.card import read_card
 from tagnn.training.launch import is_launched
 
-S = TypeVar("S", bound=Settings)
 _JOB = "spark_jobs.prepare"
 _SOURCES = {f"data.{name}" for name in PLACES}
 
@@ -41,15 +43,25 @@ def prepared_alone(data: DataSettings) -> Location | None:
     return None if data.dataset and not (target / MANIFEST).exists() else target
 
 
-def with_implied_model(settings: S, arguments: Sequence[str]) -> S:
-    """Data that was prepared for the paper's model trains that model, unless another is named."""
-    data = settings.data
-    named = any(word.lstrip("+").partition("=")[0] in ("model", "experiment", "--config") for word in arguments)
-    if named or data.path or data.table:
-        return settings
-    if data.prepared and not Prepared(Location.of(data.prepared)).manifest.settings.graph.evidence:
-        return parse(type(settings), ["model=tagnn", *arguments])
-    return settings
+def prepared_for_each(runs: Sequence[Settings], scratch: Path) -> dict[str, str]:
+    """The prepared folder for each ``graph_key`` of the runs, which share their data settings."""
+    sets, folders = {graph_key(run): run for run in runs}, {}
+    for key, run in sets.items():
+        if len(sets) > 1 and (root := run.data.prepared) and (run.data.table or not prepared_alone(run.data)):
+            places = {"prepared": f"{root}/{key}", "cache": run.data.cache or f"{root}/stages"}
+            run = run.model_copy(update={"data": run.data.model_copy(update=places)})
+        request = Location.of(scratch / f"prepare-{key}.yaml")
+        tree = run.model_dump(include={"data"}, exclude_unset=True) | {"graph": run.graph_for_model().model_dump()}
+        request.write(yaml.safe_dump(tree))
+        try:
+            folders[key] = str(prepared_for(run, ["--config", request.path]).folder)
+        finally:
+            request.remove()
+    return folders
+
+
+def graph_key(settings: Settings) -> str:
+    return fingerprint(settings.graph_for_model().model_dump())
 
 
 def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
@@ -99,5 +111,10 @@ def _check_fit(settings: Settings, prepared: Prepared) -> None:
         )
     if stored.data.split == "none":
         raise UserError("data.split=none holds nothing out to validate on. Train with time or last_session.")
+    if settings.init_from and settings.trainer.max_epochs:
+        learnt, held_out = read_card(settings.init_from).learnt_until_ms, prepared.manifest.periods.validation_start_ms
+        if held_out is None or held_out <= learnt:
+            command = command_line(_JOB, *again, "data.split=time", f"data.new_after_ms={learnt}")
+            raise UserError(f"{prepared.folder} holds out sessions that init_from has learnt. Prepare with:\n{command}")
     if faults := prepared.faults():
         raise UserError(f"{faults[0]}. Prepare the data again:\n{command_line(_JOB, *again)}")

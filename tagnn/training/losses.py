@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tagnn.models.registry import imported
+
 # From logits [rows, items] and targets [rows, 1]: the loss, and its gradient by the logits.
 Kernel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 _CPU_CHUNK_LOGITS = 1 << 18
@@ -51,8 +53,12 @@ KERNELS: dict[str, Kernel] = {"cross_entropy": cross_entropy, "binary_cross_entr
 
 
 def full_loss(name: str, logits: Tensor, targets: Tensor) -> Tensor:
-    """A loss over the whole catalogue."""
-    loss: Tensor = _Chunked.apply(logits, targets, KERNELS[name])  # type: ignore[no-untyped-call]
+    """A loss over the whole catalogue: one of ours, or the function that ``name`` imports."""
+    loss: Tensor
+    if name in KERNELS:
+        loss = _Chunked.apply(logits, targets, KERNELS[name])  # type: ignore[no-untyped-call]
+    else:
+        loss = imported(name)(logits.float(), targets)
     return loss
 
 
@@ -64,12 +70,6 @@ def sampled_softmax(own: Tensor, others: Tensor, log_expected: Tensor, is_target
     """
     corrected = (others.float() - log_expected).masked_fill(is_target, -1e4)
     return -torch.cat([own.float()[:, None], corrected], 1).log_softmax(1)[:, 0].sum()
-
-
-def evidence_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
-    """Cross-entropy over the candidates and one more class: none of them."""
-    found, place = (candidates == targets[:, None]).max(1)
-    return F.cross_entropy(logits, place.where(found, candidates.shape[1]), reduction="sum")
 
 
 class _Chunked(torch.autograd.Function):

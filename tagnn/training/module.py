@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tagnn.config import Settings
-from tagnn.models.tagnn import TAGNN
-from tagnn.training.losses import evidence_loss, full_loss, sampled_softmax
+from tagnn.models.base import Model
+from tagnn.training.losses import full_loss, sampled_softmax
 from tagnn.training.optimizer import RowAdam
 from tagnn.training.state import State
 from tagnn.training.steps import Step, Steps
@@ -24,7 +24,7 @@ _NEWEST_IN_AVERAGE = 0.2
 class Training(pl.LightningModule):
     """Lightning sees the steps that remain as one epoch, so resuming rests on ``State.step`` alone."""
 
-    def __init__(self, model: TAGNN, settings: Settings, steps: Steps, state: State, last_step: int) -> None:
+    def __init__(self, model: Model, settings: Settings, steps: Steps, state: State, last_step: int) -> None:
         super().__init__()
         self.model, self.settings, self.steps, self.state, self.last_step = model, settings, steps, state, last_step
         model.train().sparse = steps.negatives is not None
@@ -54,21 +54,17 @@ class Training(pl.LightningModule):
         return optimizer
 
     def training_step(self, step: Step) -> Tensor:
-        """The graph model and the head share no weights, and each has a loss of its own."""
-        model, batch = self.model, step.batch
-        assert batch.target is not None
+        model, batch, targets = self.model, step.batch, step.targets
         self._seed_dropout()
         queries = model(batch)
         if model.sparse:
-            vectors = model.item_vectors(torch.cat([batch.target, step.negatives]))
+            vectors = model.item_vectors(torch.cat([targets, step.negatives]))
             own, others = vectors.split([len(queries), len(step.negatives)])
-            is_target = step.negatives == batch.target[:, None]
+            is_target = step.negatives == targets[:, None]
             loss = sampled_softmax((queries * own).sum(1), queries @ others.T, step.log_expected, is_target)
         else:
-            loss = full_loss(self.settings.train.loss, queries @ model.catalogue().T, batch.target)
-        if model.head and batch.evidence:
-            loss = loss + evidence_loss(model.head(batch.evidence), batch.evidence.candidates, batch.target)
-        return loss * step.weight
+            loss = full_loss(self.settings.train.loss, queries @ model.all_vectors().T, targets)
+        return (loss + model.own_loss(batch, targets)) * step.weight
 
     def _seed_dropout(self) -> None:
         seed = np.random.SeedSequence([self.settings.seed, self.state.step, self.global_rank]).generate_state(1)

@@ -29,6 +29,10 @@ class State:
     best_step: int = 0
     stalled_checks: int = 0
 
+    def progress(self) -> dict[str, Any]:
+        rate = self.samples / self.seconds if self.seconds else 0.0
+        return {"samples_per_second": rate, "seconds": self.seconds, "samples": self.samples, "steps": self.step}
+
     def save(self, file: Path) -> None:
         draft = file.with_suffix(".draft")
         with draft.open("wb") as stream:

@@ -1,21 +1,22 @@
 """A step's batch, from the step's number alone: so a run resumes exactly, on any number of ranks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from tagnn.config import ModelSettings
 from tagnn.data.stream import SampleStream
 from tagnn.graphs.kernel import Array
-from tagnn.models.batch import Batch, collate
+from tagnn.graphs.samples import Samples
 
 
 class Step(NamedTuple):
-    batch: Batch
+    batch: Any
+    targets: Tensor
     samples: int  # of all ranks together
     weight: float  # of each sample's loss, such that the mean over ranks is the mean over those samples
     negatives: Tensor  # the same on all ranks
@@ -42,7 +43,7 @@ class Steps(Dataset[Step]):
 
     stream: SampleStream
     batch_size: int
-    model: ModelSettings
+    collate: Callable[[Samples, bool], Any]
     negatives: Negatives | None = None
     rank: int = 0
     ranks: int = 1
@@ -60,4 +61,5 @@ class Steps(Dataset[Step]):
         samples = self.stream.read(epoch, start, max(stop, start + 1))
         negatives = self.negatives.draw(step) if self.negatives else (torch.empty(0), torch.empty(0))
         weight = self.ranks / size if stop > start else 0.0
-        return Step(collate(samples, self.model, bucketed=True), size, weight, *negatives)
+        targets = torch.from_numpy(samples["target"].values.astype(np.int64))
+        return Step(self.collate(samples, True), targets, size, weight, *negatives)

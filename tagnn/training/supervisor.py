@@ -15,12 +15,11 @@ import torch.distributed as dist
 from tqdm import tqdm
 
 from tagnn.errors import UserError
-from tagnn.evaluation.metrics import Metrics
+from tagnn.evaluation.metrics import CHOSEN_BY, Metrics
 from tagnn.training.module import Training
 from tagnn.training.state import State
 from tagnn.training.steps import Step
 
-CHOSEN_BY = "ndcg@20"
 _STEPS_A_CHECK = 10  # Ranks compare notes this often. In between, no step waits for the host.
 _AVERAGES_AN_EPOCH = 8
 

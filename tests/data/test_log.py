@@ -12,22 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tagnn.config import LogSettings
-from tagnn.data.files import find_files
-from tagnn.data.requests import read_requests
 from tagnn.data.times import guess_format, to_ms
 from tagnn.errors import UserError
+from tests.helpers import sessions_in as read
 
 T = 1_713_190_500  # 2024-04-15 14:15:00 UTC
 CLEAN = f"user,session,item,time\nu1,s1,A,{T}\nu1,s1,é,{T + 3}\nu2,s2,007,{T + 1}\nu2,s2,7,{T + 1}\n"
 EXPECTED = [("s1", "u1", ["A", "é"], [T, T + 3]), ("s2", "u2", ["007", "7"], [T + 1, T + 1])]
 RECORDS = [dict(zip(CLEAN.split()[0].split(","), line.split(","), strict=True)) for line in CLEAN.split()[1:]]
-
-
-def read(path, **settings):
-    requests, _ = read_requests(list(find_files(str(path))), LogSettings(**settings))
-    each = (requests.slice(number, 1) for number in range(len(requests.sessions)))
-    return [(r.sessions[0].as_py(), r.users[0].as_py(), r.items.to_pylist(), (r.times / 1000).tolist()) for r in each]
 
 
 @pytest.fixture

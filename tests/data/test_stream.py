@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from tagnn.config import ModelSettings
 from tagnn.data.location import Location
 from tagnn.data.shards import write_shard
 from tagnn.data.stream import SampleStream
@@ -42,12 +41,10 @@ def test_a_damaged_shard_is_named(stream, tmp_path, place):
 def test_ranks_share_out_one_global_batch(demo, batch_size, ranks):
     stream = SampleStream(demo.shard_folder, demo.manifest.shards["train"], 0)
     for step in (0, len(stream) // batch_size, 1234):
-        whole = Steps(stream, batch_size, ModelSettings())[step]
-        shares = [Steps(stream, batch_size, ModelSettings(), None, rank, ranks)[step] for rank in range(ranks)]
-        assert [
-            t for share in shares if share.weight for t in share.batch.target.tolist()
-        ] == whole.batch.target.tolist()
-        assert sum(share.weight * len(share.batch.target) for share in shares) == pytest.approx(ranks)
+        whole = Steps(stream, batch_size, lambda *_: None)[step]
+        shares = [Steps(stream, batch_size, lambda *_: None, None, rank, ranks)[step] for rank in range(ranks)]
+        assert [t for share in shares if share.weight for t in share.targets.tolist()] == whole.targets.tolist()
+        assert sum(share.weight * len(share.targets) for share in shares) == pytest.approx(ranks)
 
 
 def test_a_block_mixes_users(demo):

@@ -1,13 +1,11 @@
 import pytest
 import torch
 
-from tagnn.cli import parse
-from tagnn.config import Settings
 from tagnn.data.shards import from_arrow, to_arrow
 from tagnn.models.batch import collate
-from tagnn.models.tagnn import TAGNN
+from tagnn.models.ranking import best_items
 from tagnn.training.losses import full_loss
-from tests.corpora import ITEMS, fast_samples, plain_samples, random_corpus, random_settings
+from tests.corpora import ITEMS, fast_samples, model_for, plain_samples, random_corpus, random_settings
 from tests.reference.dense import dense_batch, dense_scores, printed_loss
 
 
@@ -15,14 +13,14 @@ from tests.reference.dense import dense_batch, dense_scores, printed_loss
 @pytest.mark.parametrize(("steps", "hops"), [(1, 1), (2, 2), (1, 2), (3, 3)])
 @pytest.mark.parametrize("seed", range(2))
 def test_scores_and_gradients_equal_the_dense_model(name, steps, hops, seed):
-    torch.manual_seed(seed)
     corpus, graph = random_corpus(seed), random_settings(seed + steps, hops=hops)
-    model = TAGNN(parse(Settings, [f"model={name}", "model.dim=8", f"model.steps={steps}"]).model, ITEMS)
-    batch = collate(fast_samples(corpus, graph), model.settings, bucketed=bool(seed))
-    fast = model(batch) @ model.catalogue().T
+    model = model_for(corpus, f"model={name}", "model.dim=8", f"model.steps={steps}")
+    samples = fast_samples(corpus, graph)
+    batch, targets = model.collate(samples, bucketed=bool(seed)), torch.tensor(samples["target"].values).long()
+    fast = model(batch) @ model.all_vectors().T
     dense = dense_scores(model, *dense_batch(plain_samples(corpus, graph), model.settings))
     torch.testing.assert_close(fast, dense)
-    losses = full_loss("binary_cross_entropy", fast, batch.target), printed_loss(dense, batch.target)
+    losses = full_loss("binary_cross_entropy", fast, targets), printed_loss(dense, targets)
     torch.testing.assert_close(*losses)
     gradients = [torch.autograd.grad(loss, list(model.parameters())) for loss in losses]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
@@ -31,12 +29,11 @@ def test_scores_and_gradients_equal_the_dense_model(name, steps, hops, seed):
 
 @pytest.mark.parametrize("name", ["tagnn", "tagnn_plus"])
 def test_batch_mates_change_no_score(name):
-    torch.manual_seed(0)
-    model = TAGNN(parse(Settings, [f"model={name}", "model.steps=2"]).model, ITEMS).eval()
+    model = model_for(random_corpus(0), f"model={name}", "model.steps=2").eval()
     model.graph_weight.fill_(0.5)
 
     def scores(samples):
-        best = model.rank(collate(from_arrow(samples), model.settings), model.catalogue(), ITEMS)
+        best = best_items(model.scores(model.collate(from_arrow(samples))), model.catalogue(), ITEMS)
         return best.log_probabilities.gather(1, best.items.argsort())
 
     samples = to_arrow(fast_samples(random_corpus(0), random_settings(0, hops=2)))
@@ -44,12 +41,11 @@ def test_batch_mates_change_no_score(name):
 
 
 def test_the_blend_multiplies_the_two_parts_probabilities():
-    torch.manual_seed(0)
-    model = TAGNN(parse(Settings, []).model, ITEMS).eval()
+    model = model_for(random_corpus(0)).eval()
     model.graph_weight.fill_(0.3)
     batch = collate(fast_samples(random_corpus(0), random_settings(0, evidence=5)), model.settings)
-    graph, head = (model(batch) @ model.catalogue().T).softmax(1), model.head(batch.evidence).softmax(1)
-    best = model.rank(batch, model.catalogue(), ITEMS)
+    graph, head = (model(batch) @ model.all_vectors().T).softmax(1), model.head(batch.evidence).softmax(1)
+    best = best_items(model.scores(batch), model.catalogue(), ITEMS)
     for sample, candidates in enumerate(batch.evidence.candidates.tolist()):
         others = ITEMS - len(set(candidates) - {-1})
         by_head = [

@@ -42,20 +42,29 @@ def dense_batch(samples, settings):
     return dense_graph(prefixes, user), dense_graph(prefixes, near)
 
 
-def represent(branch, embedding, graph):
-    layer, read = branch.propagate, branch.read_out
+def propagate(layer, embedding, graph, carried=(None,) * 4):
     w_z, w_r, w_o = layer.from_message.flatten(0, 1).chunk(3, 1)
     (u_z, u_r), u_o = layer.gates_from_state.weight.T.chunk(2, 1), layer.new_from_state.weight.T
     h = embedding[graph.nodes]
     for _ in range(layer.steps):
-        parts = zip(graph.matrices.unbind(1), layer.message_weight, layer.message_bias, strict=True)
-        a = torch.cat([matrix @ (h @ w) + b for matrix, w, b in parts], -1)  # Eq. 8, 9
+        parts = zip(graph.matrices.unbind(1), layer.message_weight, layer.message_bias, carried, strict=False)
+        a = torch.cat(
+            [matrix @ ((h + more if torch.is_tensor(more) else h) @ w) + b for matrix, w, b, more in parts], -1
+        )  # Eq. 8, 9
         z, r = torch.sigmoid(a @ w_z + h @ u_z), torch.sigmoid(a @ w_r + h @ u_r)  # Eq. 10
         h = (1 - z) * h + z * torch.tanh(a @ w_o + (r * h) @ u_o)
-    h = h[torch.arange(len(h))[:, None], graph.places]
+    return h
+
+
+def read_out(read, h, present):
     local = h[:, -1]  # Eq. 13
     alpha = torch.sigmoid(read.from_last(local)[:, None] + read.from_each(h)) @ read.attention  # Eq. 12
-    return torch.cat([((alpha * (graph.places >= 0))[..., None] * h).sum(1), local], -1)  # Eq. 11, 14
+    return torch.cat([((alpha * present)[..., None] * h).sum(1), local], -1)  # Eq. 11, 14
+
+
+def represent(branch, embedding, graph):
+    h = propagate(branch.propagate, embedding, graph)
+    return read_out(branch.read_out, h[torch.arange(len(h))[:, None], graph.places], graph.places >= 0)
 
 
 def dense_scores(model, user, near):

@@ -1,23 +1,20 @@
-import csv
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
-import pyarrow.parquet as pq
 import pytest
 
 from tagnn import Recommender
-from tagnn.config import LogSettings
-from tagnn.data.location import Location
-from tagnn.data.requests import read_requests
+from tagnn.cli import parse
+from tagnn.config import Settings
 from tagnn.errors import UserError
+from tagnn.training.stages import train
 from tests.corpora import row
-from tests.helpers import events_of, samples_of, save_csv, succeed
+from tests.helpers import events_of, requests_in, samples_of, save_csv
 
 ITEMS = ["topic1-item3", "topic1-item4"]
-
-
-@pytest.fixture(scope="module")
-def recommender(demo_run, tmp_path_factory):
-    return Recommender.load(shutil.copytree(demo_run[0] / "model", tmp_path_factory.mktemp("moved") / "model"))
 
 
 @pytest.mark.parametrize("fold", ["train", "final"])
@@ -30,8 +27,8 @@ def test_a_request_builds_the_stored_sample(recommender, demo, fold, tmp_path):
         if event["session"] == names[stored["session"].values[number]]
         and event["position"] < stored["length"].values[number]
     ]
-    requests, _ = read_requests([Location.of(save_csv(tmp_path / "requests.csv", rows))], LogSettings())
-    built = recommender.builder.build(recommender.queries(requests)[0])
+    [requests] = requests_in(save_csv(tmp_path / "requests.csv", rows))
+    built = recommender.engine.builder.build(recommender.engine.queries(requests))
     for number in range(100):
         assert row(built, number) == row(stored, number, ("session", "length", "target"))
 
@@ -53,7 +50,10 @@ def test_a_known_users_history_changes_the_answer(recommender, demo):
 
 @pytest.mark.parametrize("items", [[], ["new"]])
 def test_with_nothing_known_the_answer_is_a_marked_fallback(recommender, items):
-    assert [score for _, score in recommender.recommend(items, k=3)] == [0, 0, 0]
+    answer = recommender.recommend(items, k=3)
+    assert ([score for _, score in answer], answer.fallback) == ([0, 0, 0], True)
+    assert recommender.recommend(items, k=2, exclude=[answer[0][0]]) == answer[1:]
+    assert recommender.recommend(items, allow=["topic1-item1"]) == [("topic1-item1", 0)]
 
 
 def test_k_above_the_catalogue_gives_every_item_once(recommender, demo):
@@ -62,27 +62,52 @@ def test_k_above_the_catalogue_gives_every_item_once(recommender, demo):
     assert sum(answer.values()) == pytest.approx(1, abs=1e-4)
 
 
-@pytest.mark.parametrize("output", ["réponses (1).csv", "answers.parquet"])
-def test_the_command_answers_each_session_as_the_api_does(recommender, demo_run, tmp_path, output):
-    times = [1_800_000_000, 1_800_000_020]
-    rows = [
-        ("user-3", "007", ITEMS[1], times[1]),
-        ("user-4", 'a,"b"', "new", times[0]),
-        ("user-3", "007", ITEMS[0], times[0]),
-    ]
-    save_csv(tmp_path / "in.csv", rows)
-    printed = succeed(
-        "tagnn.recommend", f"model_dir={demo_run[0]}/model", "input=in.csv", f"output={output}", "k=4", cwd=tmp_path
+def test_lists_and_hiding_only_remove_items(recommender):
+    whole = recommender.recommend(ITEMS, k=1000)
+    some = [item for item, _ in whole[::7]]
+    assert recommender.recommend(ITEMS, exclude=[*some, "new"]) == [row for row in whole if row[0] not in some][:20]
+    assert recommender.recommend(ITEMS, k=99, allow=[*some, "new"], exclude=some[:1]) == whole[7::7]
+    assert recommender.recommend(ITEMS, k=1000, hide_seen=True) == [row for row in whole if row[0] not in ITEMS]
+    assert recommender.recommend(ITEMS, allow=[]) == []
+
+
+def test_recent_sessions_count_as_history(recommender):
+    history = [["topic7-item7", "topic9-item2"], ["new"], ["topic7-item7", "topic9-item2"]]
+    without, told = (dict(recommender.recommend(ITEMS, k=1000, history=given)) for given in ((), history))
+    assert told["topic7-item7"] > 5 * without["topic7-item7"]
+
+
+def test_times_in_any_spelling_order_the_items(recommender):
+    seconds = [1_800_000_020, 1_800_000_000]
+    moments = [datetime.fromtimestamp(second, UTC) for second in seconds]
+    expected = recommender.recommend(ITEMS, times=seconds[::-1])
+    for times in (seconds, moments, [moment.isoformat() for moment in moments], [1000.0 * s for s in seconds]):
+        assert recommender.recommend(ITEMS[::-1], times=times) == expected
+
+
+def test_ids_may_be_integers(prepare, tmp_path):
+    rows = [(n % 7, n, item, 1_700_000_000 + 5000 * n + item) for n in range(60) for item in (n % 3, n % 3 + 1)]
+    prepared = prepare(save_csv(tmp_path / "log.csv", rows))
+    folder, _ = train(
+        parse(Settings, ["model=sequential_rules", f"output={tmp_path}/run", "logger=disabled"]), prepared
     )
-    assert "1 sessions hold no item" in printed
-    file = tmp_path / output
-    answers = (
-        pq.read_table(file).to_pylist() if "parquet" in output else list(csv.DictReader(file.read_text().splitlines()))
-    )
-    assert list(answers[0]) == ["session", "rank", "item", "score"]
-    assert [(a["session"], int(a["rank"])) for a in answers] == [(s, r) for s in ("007", 'a,"b"') for r in (1, 2, 3, 4)]
-    expected = recommender.recommend(ITEMS, "user-3", times, 4) + recommender.recommend([], k=4)
-    assert [(a["item"], float(a["score"])) for a in answers] == expected
+    recommender = Recommender.load(folder / "model")
+    assert [item for item, _ in recommender.recommend([0], 3, k=1)] == ["1"]
+    assert recommender.recommend([2.0], exclude=[3]) == recommender.recommend(["2"], exclude=["3"])
+
+
+def test_threads_get_the_answers_of_one(recommender):
+    def ask(number):
+        return recommender.recommend([f"topic{number % 12}-item{number % 25}", ITEMS[0]], f"user-{number % 150}")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(300))) == list(map(ask, range(300)))
+
+
+def test_recommending_imports_no_engine_of_training(demo_run):
+    code = f"import sys, tagnn; tagnn.Recommender.load({str(demo_run[0] / 'model')!r}).recommend({ITEMS})\n"
+    code += "print({'pyspark', 'ray', 'pytorch_lightning', 'hydra', 'wandb'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "index/items-00000.arrow"])

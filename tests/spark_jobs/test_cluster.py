@@ -18,7 +18,7 @@ from tagnn.data.location import Location
 from tagnn.data.prepared import Prepared
 from tagnn.errors import UserError
 from tagnn.training.inputs import prepared_for
-from tagnn.training.run import train
+from tagnn.training.stages import train
 from tests.helpers import ROOT, contents, free_port, started
 
 BIN = Path(sys.executable).parent

@@ -10,11 +10,8 @@ import pyarrow.csv
 import pytest
 
 from spark_jobs.prepare import funnel
-from tagnn.config import LogSettings
-from tagnn.data.files import find_files
-from tagnn.data.requests import read_requests
 from tagnn.errors import UserError
-from tests.helpers import contents, events_of, samples_of, save_csv
+from tests.helpers import contents, events_of, samples_of, save_csv, sessions_in
 
 T = 1_700_000_000
 IDS = ["0", "007", "7", "NA", "null", "12345678901234567890", "12345678901234567891", "é", 'a "b"', "c,d", "𝒳", "＄"]  # noqa: RUF001
@@ -50,9 +47,7 @@ def test_ids_sessions_and_gaps_come_out_as_the_local_reader_has_them(prepare, tm
         ("dan", "dan#2"): ["M", "N"],
     }
     assert sessions_of(prepared) == expected
-    requests, _ = read_requests(list(find_files(str(log))), LogSettings(anonymous_users=["guest"]))
-    each = (requests.slice(number, 1) for number in range(len(requests.users)))
-    assert {(r.users[0].as_py(), r.sessions[0].as_py()): r.items.to_pylist() for r in each} == expected
+    assert {(user, name): items for name, user, items, _ in sessions_in(log, anonymous_users=["guest"])} == expected
     items = prepared.store.items
     assert items.names(items.numbers(pyarrow.array(IDS))).to_pylist() == IDS
     assert np.isfinite(samples_of(prepared, "train")["user_time"].values).all()

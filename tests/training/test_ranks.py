@@ -13,7 +13,7 @@ import torch
 from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.errors import UserError
-from tagnn.training.run import train
+from tagnn.training.stages import train
 from tests.helpers import free_port, started, succeed
 
 TRAIN = [sys.executable, "-m", "tagnn.train"]

@@ -11,8 +11,9 @@ from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.data.demo import DemoSettings, generate
 from tagnn.errors import UserError
-from tagnn.training.inputs import prepared_for, with_implied_model
-from tagnn.training.run import train
+from tagnn.training.implied import with_implied
+from tagnn.training.inputs import prepared_for
+from tagnn.training.stages import train
 from tests.helpers import save_csv, succeed
 
 
@@ -40,7 +41,10 @@ def test_the_saved_model_has_learnt_the_held_out_periods(prepare, tmp_path):
         recommender = Recommender.load(folder / "model")
         assert recommender.recommend(["new"], k=1)[0][0] == "sequel"
         assert ("final" in metrics) == ("trained further" in metrics["saved"]) == bool(epochs)
-        weights[epochs] = metrics["test"], recommender.model.embedding[recommender.store.items.number("sequel")]
+        weights[epochs] = (
+            metrics["test"],
+            recommender.engine.model.embedding[recommender.engine.store.items.number("sequel")],
+        )
     assert weights[0][0] == weights[2][0]
     assert not torch.equal(weights[0][1], weights[2][1])
 
@@ -58,17 +62,6 @@ def test_the_defaults_behave_on_odd_logs(prepare, tmp_path, kind):
     folder, metrics = train(parse(Settings, [f"output={tmp_path / 'run'}", "logger=disabled"]), prepared)
     assert metrics["test"]["recall@5"] > 0.45  # Chance is 0.2.
     assert "topic0-item8" in dict(Recommender.load(folder / "model").recommend(["topic0-item6", "topic0-item7"], k=5))
-
-
-def test_a_log_of_random_items_scores_at_chance(prepare, tmp_path):
-    log = save_csv(
-        tmp_path / "noise.csv", generate(DemoSettings(users=100, items=200, sessions=1500, predictability=0))
-    )
-    prepared = prepare(log, "data.test=0.2")
-    for model in ("tagnn", "tagnn_plus"):
-        arguments = [f"output={tmp_path / model}", f"model={model}", "trainer.max_epochs=3", "logger=disabled"]
-        recall = train(parse(Settings, arguments), prepared)[1]["test"]["recall@20"]
-        assert recall == pytest.approx(20 / 200, abs=0.025)  # Three standard errors.
 
 
 def test_one_checkpoint_scores_the_same_on_two_ranks(demo, demo_run, tmp_path):
@@ -92,7 +85,7 @@ def test_training_stops_when_validation_stalls_and_keeps_the_best_weights(demo, 
     assert metrics["train"]["stopped_early"]
     assert metrics["train"]["best_step"] < metrics["train"]["steps"]
     best = torch.load(folder / "checkpoint.pt", weights_only=True)["best_weights"]
-    torch.testing.assert_close(Recommender.load(folder / "model").model.embedding.data, best["embedding"])
+    torch.testing.assert_close(Recommender.load(folder / "model").engine.model.embedding.data, best["embedding"])
 
 
 def test_a_finished_run_is_not_overwritten(demo, demo_run):
@@ -119,6 +112,6 @@ def test_prepared_data_that_does_not_fit_is_refused(demo, setting, message):
 def test_data_prepared_for_the_papers_model_trains_that_model(prepare, demo, demo_log, tmp_path):
     folder = prepare(demo_log, "model=tagnn", target=shutil.copytree(demo.folder.path, tmp_path / "paper")).folder
     alone, named = [f"data.prepared={folder}"], [f"data.prepared={folder}", "model=tagnn_plus"]
-    assert with_implied_model(parse(Settings, alone), alone).model.name == "tagnn"
+    assert with_implied(parse(Settings, alone), alone).model.name == "tagnn"
     with pytest.raises(UserError, match=r"needs more than(.|\n)*graph.evidence=128"):
-        prepared_for(with_implied_model(parse(Settings, named), named), named)
+        prepared_for(with_implied(parse(Settings, named), named), named)

@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: item_knn
+  architecture: item_knn

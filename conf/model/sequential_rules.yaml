@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: sequential_rules
+  architecture: sequential_rules

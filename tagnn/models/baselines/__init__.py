@@ -1,0 +1,1 @@
+"""The paper's six baselines, VSTAN and sequential rules."""
