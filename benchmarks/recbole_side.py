@@ -23,6 +23,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import get_model
 
 POSITIONS, PATIENCE, TIMED_SECONDS = 20, 2, 4
+BF16 = torch.cpu._is_avx512_bf16_supported()  # Emulated, it is far slower than fp32.
 np.float_, np.complex_, np.unicode_ = np.float64, np.complex128, np.str_  # NumPy 2 has dropped these.
 
 
@@ -79,9 +80,10 @@ def rate(*arguments) -> float:
 
 
 def fastest(config, data, name: str, dim: int) -> dict:
-    rates = {(batch, True): rate(config, data, name, dim, batch, True) for batch in (256, 512, 1024, 2048)}
-    batch, _ = max(rates, key=rates.get)
-    rates[batch, False] = rate(config, data, name, dim, batch, False)
+    rates = {(batch, BF16): rate(config, data, name, dim, batch, BF16) for batch in (256, 512, 1024, 2048)}
+    if BF16:
+        batch, _ = max(rates, key=rates.get)
+        rates[batch, False] = rate(config, data, name, dim, batch, False)
     batch, bf16 = max(rates, key=rates.get)
     return {"model": name, "dim": dim, "batch": batch, "bf16": bf16, "rate": rates[batch, bf16]}
 
@@ -114,7 +116,7 @@ def converge(log: str, test: str, scratch: str) -> dict:
     """The clock stops at the best epoch. The later ones, which show that it was the best, are free."""
     started, (config, train, validation) = time.monotonic(), loaded(log, scratch)
     torch.manual_seed(0)
-    model, epoch = stepper(config, train, "NARM", 64, 1024, torch.cpu._is_avx512_bf16_supported())
+    model, epoch = stepper(config, train, "NARM", 64, 1024, BF16)
     best = {"merit": -1.0}
     for number in itertools.count(1):
         sum(epoch())

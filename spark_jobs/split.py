@@ -16,6 +16,7 @@ from tagnn.data.times import iso
 from tagnn.errors import UserError
 
 _VALIDATION_SHARE = 0.1
+_FEWEST_REPLAYED = 2000
 
 
 def run(job: Job, folder: Location) -> Facts:
@@ -50,11 +51,16 @@ def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
     def start_of(period: float | str, end: int) -> int:
         if isinstance(period, str):
             return end - duration_ms(period)
-        latest = starts.where(F.col("start") < end).orderBy(F.desc("start")).limit(math.ceil(period * count - 1e-9))
+        return start_of_latest(math.ceil(period * count - 1e-9), end)
+
+    def start_of_latest(sessions: int, end: int) -> int:
+        latest = starts.where(F.col("start") < end).orderBy(F.desc("start")).limit(sessions)
         return int(one_row(latest, F.coalesce(F.min("start"), F.lit(first)))[0])
 
-    test = start_of(data.test, last + 1)
+    test, replay = start_of(data.test, last + 1), None
     validation = start_of(data.validation, test)
+    if data.new_after_ms is not None:  # A warm start learns as many older sessions as new ones, lest it forget.
+        replay = start_of_latest(max(count, _FEWEST_REPLAYED), data.new_after_ms + 1)
     starts.unpersist()
     if data.new_after_ms is not None and validation <= max(first, data.new_after_ms):
         raise UserError(
@@ -66,7 +72,7 @@ def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
             f"the time split leaves nothing to train on: the {count:,} sessions run from {iso(first)} to {iso(last)}. "
             "Give a log with more times, shorten data.validation and data.test, or set data.split=last_session."
         )
-    return {"validation_start_ms": validation, "test_start_ms": test, "last_event_ms": last}
+    return {"validation_start_ms": validation, "test_start_ms": test, "last_event_ms": last, "replay_ms": replay}
 
 
 def _by_time(events: DataFrame, validation: int, test: int) -> DataFrame:

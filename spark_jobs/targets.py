@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from spark_jobs.stage import Job
-from tagnn.config import DataSettings, since_ms
+from tagnn.config import since_ms
 
 
 def count() -> Column:
@@ -28,19 +28,13 @@ def targets(job: Job) -> DataFrame:
     last_only = F.when(learnt, data.train_targets == "last").otherwise(data.test_targets == "last")
     shortest = F.when(last_only, F.greatest("shortest", F.col("length") - 1)).otherwise(F.col("shortest"))
     planned = planned.withColumn("shortest", shortest).where(count() > 0).withColumn("targets_since", count())
-    if (since := _since(data, periods["last_event_ms"])) is not None:
+    since = since_ms(data.targets_since, periods["last_event_ms"]) if data.targets_since else periods.get("replay_ms")
+    if since is not None:
         planned = planned.withColumn("longest", F.when(learnt & (start < since), 0).otherwise(F.col("longest")))
     owner = Window.partitionBy("fold", "user", F.when(F.col("user").isNull(), F.col("number")))
     planned = _capped(planned.withColumn("max_user_samples", count()), owner, data.max_user_samples)
     planned = planned.withColumn("max_samples", count())
     return _capped(planned, Window.partitionBy("fold"), data.max_samples) if data.max_samples else planned
-
-
-def _since(data: DataSettings, last_event_ms: int) -> int | None:
-    """A warm start learns the new sessions, and those of as long a time before them, lest it forget."""
-    if data.targets_since:
-        return since_ms(data.targets_since, last_event_ms)
-    return None if data.new_after_ms is None else 2 * data.new_after_ms - last_event_ms
 
 
 def _fold(sessions: DataFrame, fold: Column, cutoff: Column, shortest: Column, longest: Column) -> DataFrame:

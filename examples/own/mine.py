@@ -17,7 +17,7 @@ class LatestItems(Model):
         super().__init__(settings, store)
         self.layer = nn.Linear(settings.dim, settings.dim)
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> tuple[Tensor, Tensor]:
+    def collate(self, samples: Samples, training: bool = False) -> tuple[Tensor, Tensor]:
         latest = samples["prefix"].latest(self.settings.option("events"))
         return torch.tensor(latest.values).long(), torch.tensor(latest.offsets[:-1])
 

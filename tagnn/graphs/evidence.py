@@ -67,7 +67,7 @@ class Backdrop(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    candidates: Array  # padded with NO_ITEM
+    candidates: Array  # likeliest first, and padded with NO_ITEM
     features: Array  # [FEATURES, candidates], flat
     context: Array  # [CONTEXT]
 
@@ -155,7 +155,8 @@ def _best(ballot: Ballot, count: int) -> tuple[Array, Array]:
     for column in range(VOTES):
         scale[column] /= _PRIOR[column] * _GRAIN[column]
     candidates, features = np.full(count, NO_ITEM, np.int32), np.zeros((FEATURES, count), np.float32)
-    for place, row in enumerate(largest(priors, count)):
+    rows = largest(priors, count)
+    for place, row in enumerate(rows[np.argsort(-priors[rows], kind="mergesort")]):
         candidates[place] = ballot.items[row + 1]
         for column in range(VOTES):
             features[column, place] = ballot.votes[row + 1, column] * scale[column]

@@ -29,8 +29,8 @@ class Model(nn.Module):
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -(self.settings.dim**-0.5), self.settings.dim**-0.5)
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> Any:
-        """Tensors for ``forward``, alone or in tuples. Training asks for ``bucketed`` shapes, which is only a hint."""
+    def collate(self, samples: Samples, training: bool = False) -> Any:
+        """Tensors for ``forward``, alone or in tuples. It runs beside the steps, so it must not use the weights."""
         raise NotImplementedError
 
     def forward(self, batch: Any) -> Tensor:

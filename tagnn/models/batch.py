@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tagnn.config import ModelSettings
-from tagnn.graphs.evidence import FEATURES
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import Ragged, Samples, offsets_of
+from tagnn.models.shortlist import Evidence, evidence_of
 
 _BUCKETS_AN_OCTAVE = 8
 
@@ -33,12 +33,6 @@ class Prefixes(NamedTuple):
     last: Tensor  # [samples], the position of each one's last event
 
 
-class Evidence(NamedTuple):
-    candidates: Tensor  # [samples, candidates], padded with NO_ITEM
-    features: Tensor  # [samples, FEATURES, candidates], bytes
-    context: Tensor  # [samples, CONTEXT], bytes
-
-
 class Batch(NamedTuple):
     items: Tensor  # the distinct items that the graphs touch
     prefixes: Prefixes
@@ -47,8 +41,8 @@ class Batch(NamedTuple):
     evidence: Evidence | None
 
 
-def collate(samples: Samples, model: ModelSettings, bucketed: bool = False) -> Batch:
-    """With ``bucketed``, nodes and positions are padded to one of a few sizes, whose matrix kernels get reused."""
+def collate(samples: Samples, model: ModelSettings, training: bool = False) -> Batch:
+    """For training, nodes and positions are padded to one of a few sizes, whose matrix kernels get reused."""
     names = ["user", "neighbour"] if model.neighbours else ["user"]
     touched = [samples[f"{name}_{part}"].values for name in names for part in ("nodes", "ends")]
     coded = pa.array(np.concatenate(touched)).dictionary_encode()
@@ -61,23 +55,23 @@ def collate(samples: Samples, model: ModelSettings, bucketed: bool = False) -> B
         offsets, owners = offsets_of(samples[f"{name}_degrees"].values), samples[f"{name}_nodes"]
         later = _later_ends(owners, samples[f"{name}_ends"], ends, len(coded.dictionary)) if model.steps > 1 else ends
         return Graph(
-            nodes=_padded(nodes, bucketed),
+            nodes=_padded(nodes, training),
             ends=torch.from_numpy(ends),
             later_ends=torch.from_numpy(later),
-            offsets=_padded(offsets[:-1], bucketed, offsets[-1], each=(len(offsets) - 1) // len(nodes)),
+            offsets=_padded(offsets[:-1], training, offsets[-1], each=(len(offsets) - 1) // len(nodes)),
             weights=torch.from_numpy(np.array(weights, np.float32).reshape(len(weights), len(ends))),
-            places=_padded(places.values + owners.offsets[owner], bucketed),
+            places=_padded(places.values + owners.offsets[owner], training),
         )
 
     weights = ["user_time", "user_share"] if model.time_aware else ["user_share"]
     return Batch(
         items=torch.from_numpy(coded.dictionary.to_numpy().astype(np.int64)),
-        prefixes=prefixes_of(places, bucketed),
+        prefixes=prefixes_of(places, training),
         user=graph("user", codes[0], codes[1], [samples[name].values for name in weights]),
         neighbour=graph("neighbour", codes[2], codes[3], _means(samples) if model.normalised else [])
         if model.neighbours
         else None,
-        evidence=_evidence(samples, len(places.offsets) - 1) if model.evidence_dim else None,
+        evidence=evidence_of(samples, training) if model.evidence_dim else None,
     )
 
 
@@ -97,13 +91,6 @@ def _padded(values: Array, bucketed: bool, fill: int = 0, each: int = 1) -> Tens
 def _means(samples: Samples) -> list[Array]:
     degrees = samples["neighbour_degrees"].values
     return [1 / np.repeat(degrees, degrees)]
-
-
-def _evidence(samples: Samples, size: int) -> Evidence:
-    candidates, features, context = (
-        torch.tensor(samples[name].values) for name in ("candidates", "evidence", "context")
-    )
-    return Evidence(candidates.long().view(size, -1), features.view(size, FEATURES, -1), context.view(size, -1))
 
 
 def _bucket(count: int) -> int:

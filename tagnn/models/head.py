@@ -5,9 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tagnn.graphs.evidence import CONTEXT, FEATURES, NO_ITEM
-from tagnn.models.batch import Evidence
+from tagnn.models.shortlist import Evidence
 
-_CODES_A_UNIT = 16  # four doublings of a count
 _NONE_AT_FIRST = 3.0  # Untrained, 'none of them' is as likely as 20 candidates.
 
 
@@ -22,15 +21,11 @@ class EvidenceHead(nn.Module):
         self.score = nn.Linear(dim, 1, bias=False)
 
     def forward(self, evidence: Evidence) -> Tensor:
-        """Logits as [samples, candidates + 1]. The last is for a target that is none of the candidates."""
-        device = evidence.features.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        features, context = (codes.to(dtype).div_(_CODES_A_UNIT) for codes in (evidence.features, evidence.context))
-        means = features.mean(2)
-        overview = self.overview(torch.cat([features.amax(2), means, context - 1], 1))
-        hidden = self.first(features.sub_(means[..., None]).mT.contiguous()) + overview[:, None, :-1]
+        """Logits as [samples, slots + 1]. The last is for a target that is none of the candidates."""
+        overview = self.overview(evidence.overview)
+        hidden = self.first(evidence.features) + overview[:, None, :-1]
         hidden = self.second(hidden.relu_().flatten(0, 1)).relu_()
-        logits = self.score(hidden).view(evidence.candidates.shape).float()
+        logits = self.score(hidden).view(evidence.candidates.shape).float() + evidence.log_sizes
         none = overview[:, -1:].float() + _NONE_AT_FIRST
         return torch.cat([logits.masked_fill(evidence.candidates == NO_ITEM, -1e4), none], 1)
 

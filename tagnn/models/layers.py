@@ -8,6 +8,17 @@ from tagnn.config import ModelSettings
 from tagnn.models.batch import Graph, Prefixes
 
 
+class Dropout(nn.Dropout):
+    """A CPU draws random numbers one at a time, so each is cut into four."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        kept = draws[: values.numel()].view(values.shape) >= round((self.p - 0.5) * 65535)
+        return values * kept.view(torch.uint8).to(values.dtype).mul_(1 / (1 - self.p))
+
+
 class GatedGraph(nn.Module):
     """Eq. 8-10 and 16, over ``matrices`` adjacency matrices whose diagonals are 1."""
 
@@ -25,11 +36,11 @@ class GatedGraph(nn.Module):
         # (A H W + b) W_z = (A H)(W W_z) + b W_z: aggregate first, and multiply once.
         weight = (self.message_weight @ self.from_message).flatten(0, 1)
         bias = self.message_bias.flatten() @ self.from_message.flatten(0, 1)
-        state = vectors.index_select(0, graph.nodes)
+        state = vectors.index_select(0, graph.nodes).to(weight.dtype)  # Under autocast, cast once.
         for step in range(self.steps):
             sources, ends = (torch.cat([vectors, state]), graph.later_ends) if step else (vectors, graph.ends)
             sums = [
-                F.embedding_bag(ends, sources, graph.offsets, mode="sum", per_sample_weights=weights)
+                F.embedding_bag(ends, sources, graph.offsets, mode="sum", per_sample_weights=weights).to(state.dtype)
                 for weights in (graph.weights if len(graph.weights) else [None])
             ]
             rows = torch.cat([total.view(len(state), -1, state.shape[1]) for total in sums], 1) + state[:, None]
@@ -58,8 +69,10 @@ class ReadOut(nn.Module):
         """[positions, d] -> [samples, 2d]"""
         last = states.index_select(0, prefixes.last)
         query = F.pad(self.from_last(last), (0, 0, 0, 1)).index_select(0, prefixes.owner)
-        alpha = (torch.sigmoid(query + self.from_each(states)) * self.attention).sum(1, keepdim=True)
-        pooled = states.new_zeros(len(last) + 1, states.shape[1]).index_add(0, prefixes.owner, alpha * states)
+        alpha = (torch.sigmoid(query + self.from_each(states)) * self.attention.to(query.dtype)).sum(1, keepdim=True)
+        pooled = self.attention.new_zeros(len(last) + 1, last.shape[1]).index_add(
+            0, prefixes.owner, (alpha * states).float()
+        )
         return torch.cat([pooled[:-1], last], 1)
 
 
@@ -67,12 +80,12 @@ class Branch(nn.Module):
     def __init__(self, settings: ModelSettings, matrices: int) -> None:
         super().__init__()
         self.propagate = GatedGraph(settings.dim, matrices, settings.steps)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.read_out = ReadOut(settings.dim)
 
     def forward(self, vectors: Tensor, graph: Graph, prefixes: Prefixes, positions: Tensor | None = None) -> Tensor:
         states = self.dropout(self.propagate(vectors, graph)).index_select(0, graph.places)
-        return self.read_out.forward(states if positions is None else states + positions, prefixes)
+        return self.read_out.forward(states if positions is None else states + positions.to(states.dtype), prefixes)
 
 
 def grouped_softmax(logits: Tensor, groups: Tensor, count: int) -> Tensor:

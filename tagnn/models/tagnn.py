@@ -34,8 +34,8 @@ class TAGNN(Model):
         self.head = EvidenceHead(settings.evidence_dim) if settings.evidence_dim else None
         self.register_buffer("graph_weight", torch.tensor(1.0))  # against the head; fitted on validation
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> Batch:
-        return collate(samples, self.settings, bucketed)
+    def collate(self, samples: Samples, training: bool = False) -> Batch:
+        return collate(samples, self.settings, training)
 
     def forward(self, batch: Batch) -> Tensor:
         """B s of Eq. 18 and 19."""

@@ -11,7 +11,7 @@ from tagnn.models.registry import imported
 
 # From logits [rows, items] and targets [rows, 1]: the loss, and its gradient by the logits.
 Kernel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-_CPU_CHUNK_LOGITS = 1 << 18
+_CPU_CHUNK_LOGITS = 1 << 19
 _NEGLIGIBLE = 60.0  # Logits this far below the best would give denormal floats, which are slow.
 
 
@@ -68,8 +68,8 @@ def sampled_softmax(own: Tensor, others: Tensor, log_expected: Tensor, is_target
     ``own`` is [samples]; ``others`` and ``is_target`` are [samples, negatives]; ``log_expected`` is the
     logarithm of how often each negative is expected in the draw.
     """
-    corrected = (others.float() - log_expected).masked_fill(is_target, -1e4)
-    return -torch.cat([own.float()[:, None], corrected], 1).log_softmax(1)[:, 0].sum()
+    corrected = (others.float() - log_expected).masked_fill_(is_target, -1e4)
+    return F.softplus(corrected.logsumexp(1) - own.float()).sum()
 
 
 class _Chunked(torch.autograd.Function):

@@ -1,7 +1,7 @@
 """The Lightning module: a model, its loss and its optimiser, over a range of steps."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from tagnn.models.base import Model
 from tagnn.training.losses import full_loss, sampled_softmax
 from tagnn.training.optimizer import RowAdam
 from tagnn.training.state import State
-from tagnn.training.steps import Step, Steps
+from tagnn.training.steps import ReadAhead, Step, Steps, unchanged
 
 _NEWEST_IN_AVERAGE = 0.2
 
@@ -33,14 +33,19 @@ class Training(pl.LightningModule):
         if state.weights:
             model.load_state_dict(state.weights)
 
-    def train_dataloader(self) -> DataLoader[Step]:
-        return DataLoader(
-            dataclasses.replace(self.steps, rank=self.trainer.global_rank, ranks=self.trainer.world_size),
+    def train_dataloader(self) -> Iterable[Step]:
+        own = dataclasses.replace(self.steps, rank=self.trainer.global_rank, ranks=self.trainer.world_size)
+        numbers, workers = range(self.state.step, self.last_step), self.settings.trainer.workers
+        loader = DataLoader(
+            own,
             batch_size=None,
-            sampler=range(self.state.step, self.last_step),
-            num_workers=self.settings.trainer.workers,
+            sampler=numbers,
+            num_workers=workers,
+            collate_fn=unchanged,
             pin_memory=self.device.type == "cuda",
+            generator=torch.Generator(),  # Or it draws from the one that dropout uses.
         )
+        return loader if workers else ReadAhead(loader)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe, table = self.settings.train, self.model.embedding

@@ -1,5 +1,6 @@
 """What a training has reached, and its checkpoint."""
 
+import math
 import os
 import pickle
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class State:
     step: int = 0
     samples: int = 0
     seconds: float = 0.0  # in steps and waiting for batches; validation is not counted
+    waited: float = 0.0  # of those, between steps
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
     average: dict[str, Tensor] = field(default_factory=dict)
@@ -30,8 +32,9 @@ class State:
     stalled_checks: int = 0
 
     def progress(self) -> dict[str, Any]:
-        rate = self.samples / self.seconds if self.seconds else 0.0
-        return {"samples_per_second": rate, "seconds": self.seconds, "samples": self.samples, "steps": self.step}
+        seconds = self.seconds or math.inf
+        rates = {"samples_per_second": self.samples / seconds, "waiting_share": self.waited / seconds}
+        return rates | {"seconds": self.seconds, "samples": self.samples, "steps": self.step}
 
     def save(self, file: Path) -> None:
         draft = file.with_suffix(".draft")

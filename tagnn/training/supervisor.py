@@ -52,7 +52,7 @@ class Supervisor(pl.Callback):
         self._samples, self._signalled = 0, False
 
     def on_train_start(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
-        self._clock = self._saved = time.monotonic()
+        self._clock = self._saved = self._idle = time.monotonic()
         if trainer.is_global_zero and self.state.step:
             print(f"Resuming at step {self.state.step}.", flush=True)
         shown = trainer.is_global_zero and self.settings.trainer.enable_progress_bar
@@ -62,6 +62,9 @@ class Supervisor(pl.Callback):
         if threading.current_thread() is threading.main_thread():
             # Lightning's own handler exits with 0, and only on the rank that was signalled.
             signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.state.waited += time.monotonic() - self._idle
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, _: pl.LightningModule, outputs: Any, batch: Step, __: int
@@ -78,6 +81,7 @@ class Supervisor(pl.Callback):
         if recipe.averaging and (due or _reaches(state.step, length / _AVERAGES_AN_EPOCH)):
             self.training.update_average()
         if not due and state.step % _STEPS_A_CHECK:
+            self._idle = time.monotonic()
             return
         signalled, overdue = self._compare_notes(trainer)
         if due and self.validation:
@@ -94,7 +98,7 @@ class Supervisor(pl.Callback):
             raise SystemExit(128 + signal.SIGTERM)
         if due and self.validation:
             self.validation.report(state)
-        self._clock = time.monotonic()
+        self._clock = self._idle = time.monotonic()
 
     def on_train_end(self, *_: Any) -> None:
         self._bar.close()

@@ -37,7 +37,7 @@ def test_queries_and_gradients_equal_the_literal_model(name, seed):
     model = model_for(corpus, f"model={name}", "model.dim=8", *(f"model.options.{o}" for o in OPTIONS[name])).eval()
     for parameter in model.parameters():
         torch.nn.init.uniform_(parameter, -0.5, 0.5)
-    fast = model(model.collate(fast_samples(corpus, graph), bucketed=bool(seed)))
+    fast = model(model.collate(fast_samples(corpus, graph), training=bool(seed)))
     literal = torch.stack([getattr(baselines, name)(model, case) for case in baselines.cases(corpus, graph)])
     torch.testing.assert_close(fast, literal)
     gradients = [torch.autograd.grad(queries.square().sum(), list(model.parameters())) for queries in (fast, literal)]

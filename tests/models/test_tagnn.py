@@ -16,7 +16,7 @@ def test_scores_and_gradients_equal_the_dense_model(name, steps, hops, seed):
     corpus, graph = random_corpus(seed), random_settings(seed + steps, hops=hops)
     model = model_for(corpus, f"model={name}", "model.dim=8", f"model.steps={steps}")
     samples = fast_samples(corpus, graph)
-    batch, targets = model.collate(samples, bucketed=bool(seed)), torch.tensor(samples["target"].values).long()
+    batch, targets = model.collate(samples, training=bool(seed)), torch.tensor(samples["target"].values).long()
     fast = model(batch) @ model.all_vectors().T
     dense = dense_scores(model, *dense_batch(plain_samples(corpus, graph), model.settings))
     torch.testing.assert_close(fast, dense)

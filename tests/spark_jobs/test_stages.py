@@ -50,7 +50,11 @@ def test_filters_that_leave_nothing_are_named(prepare, demo_log, copy):
     assert not (copy / "manifest.json").exists()
 
 
-def test_a_folder_with_other_files_is_left_alone(prepare, demo_log):
+def test_a_folder_with_other_files_is_left_alone(prepare, demo_log, tmp_path):
+    (tmp_path / "notes.txt").touch()
     with pytest.raises(UserError, match="holds other files"):
+        prepare(demo_log, target=tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+    with pytest.raises(UserError, match="Keep the two apart"):
         prepare(demo_log, target=demo_log.parent)
     assert [file.name for file in demo_log.parent.iterdir()] == ["log.csv"]

@@ -27,7 +27,7 @@ def noise(prepare, tmp_path_factory):
 @pytest.mark.parametrize("model", sorted(set(MODELS) - {"pop"}))
 def test_a_model_clears_pop_and_recommends(demo, tmp_path, model):
     pop = trained(demo, tmp_path / "pop", "model=pop")[1]["test"]
-    folder, metrics = trained(demo, tmp_path / "run", f"model={model}", "train.final_epochs=1")
+    folder, metrics = trained(demo, tmp_path / "run", f"model={model}", "train.final_epochs=1", "trainer.max_epochs=5")
     assert metrics["test"]["recall@20"] > 2 * pop["recall@20"]
     recommender = Recommender.load(folder / "model")
     for user in (None, "user-3"):

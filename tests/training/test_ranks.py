@@ -29,7 +29,7 @@ def arguments(demo, tmp_path):
 
 
 def checkpoint(folder):
-    return torch.load(folder / "checkpoint.pt", weights_only=True)
+    return torch.load(folder / "checkpoint.pt", "cpu", weights_only=True)
 
 
 def await_checkpoint(folder, process):

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 
+from spark_jobs import split
 from tagnn import Recommender
 from tagnn.cli import parse
 from tagnn.config import Settings
@@ -12,7 +13,7 @@ from tagnn.serving.card import read_card
 from tagnn.training.implied import with_implied
 from tagnn.training.inputs import prepared_for
 from tagnn.training.stages import train
-from tests.helpers import events_of, save_csv, succeed
+from tests.helpers import events_of, samples_of, save_csv, succeed
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +43,19 @@ def test_a_warm_start_holds_out_only_later_sessions_and_learns_new_items(demo_ru
     prepared = prepare(today, f"data.new_after_ms={learnt}")
     held_out = [event for event in events_of(prepared) if event["split"] != "train"]
     assert {event["session"] for event in held_out} == {f"late-{n}" for n in range(90, 100)}
-    assert 180 <= prepared.manifest.samples("train") < 400
     folder, _ = train(settings, prepared)
     recommender = Recommender.load(folder / "model")
     assert recommender.recommend(["a-new"], k=1)[0][0] == "a-sequel"
     assert "topic2-item5" in dict(recommender.recommend(["topic2-item3", "topic2-item4"], k=5))
     assert torch.cosine_similarity(vector(old, "topic5-item5"), vector(folder / "model", "topic5-item5"), 0) > 0.9
     assert read_card(folder / "model").learnt_until_ms == prepared.manifest.periods.last_event_ms > learnt
+
+
+def test_a_warm_start_replays_as_many_older_sessions_as_there_are_new_ones(demo_run, today, prepare, monkeypatch):
+    monkeypatch.setattr(split, "_FEWEST_REPLAYED", 10)
+    prepared = prepare(today, f"data.new_after_ms={read_card(demo_run[0] / 'model').learnt_until_ms}")
+    names = prepared.store.tables["sessions"]["id"].take(samples_of(prepared, "train")["session"].values).to_pylist()
+    assert set(names) == {f"late-{n}" for n in range(90)} | {f"session-{n}" for n in range(1900, 2000)}
 
 
 def test_zero_epochs_refresh_only_the_index_and_histories(demo_run, today, tmp_path):

@@ -13,7 +13,7 @@ from tagnn.graphs.samples import Samples, offsets_of, ranges
 from tagnn.graphs.timelines import IN_PREFIX, timelines_of, whole_graphs
 from tagnn.models.base import Model
 from tagnn.models.batch import Batch, collate
-from tagnn.models.layers import GatedGraph, ReadOut, grouped_softmax
+from tagnn.models.layers import Dropout, GatedGraph, ReadOut, grouped_softmax
 
 
 class PersonalBatch(NamedTuple):
@@ -37,12 +37,12 @@ class APGNN(Model):
         dim, user_dim = settings.dim, settings.option("user_dim")
         self.propagate, self.from_user = GatedGraph(dim, 2, settings.steps), nn.Linear(user_dim, 2 * dim, bias=False)
         self.query, self.key, self.value = (nn.Linear(dim, dim, bias=False) for _ in range(3))
-        self.dropout, self.read_out = nn.Dropout(settings.dropout), ReadOut(dim)
+        self.dropout, self.read_out = Dropout(settings.dropout), ReadOut(dim)
         self.project = nn.Linear(2 * dim + user_dim, dim, bias=False)
         self.initialise()
         self.users = nn.Parameter(torch.zeros(max(1, len(store.users)), user_dim))  # An untrained user stays zero.
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> PersonalBatch:
+    def collate(self, samples: Samples, training: bool = False) -> PersonalBatch:
         option = self.settings.option
         lines = timelines_of(samples, self.store.index, option("history"), option("sessions"))
         own = whole_graphs(samples, lines, len(self.embedding))

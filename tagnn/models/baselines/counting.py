@@ -41,7 +41,7 @@ class Counting(Model):
 
 
 class Pop(Counting):
-    def collate(self, samples: Samples, bucketed: bool = False) -> Tensor:
+    def collate(self, samples: Samples, training: bool = False) -> Tensor:
         return torch.ones(len(samples["prefix"].lengths), 1)
 
     def forward(self, batch: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Voting(Counting):
     def votes(self, samples: Samples) -> Votes:
         raise NotImplementedError
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> Bonus:
+    def collate(self, samples: Samples, training: bool = False) -> Bonus:
         items, scores = self.votes(samples)
         hidden = samples["prefix"].latest(int(self.choice["hidden"]))
         kept = (scores > 0) & ~np.isin(

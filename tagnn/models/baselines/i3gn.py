@@ -10,7 +10,7 @@ from tagnn.graphs.samples import Samples
 from tagnn.graphs.timelines import timelines_of, whole_graphs
 from tagnn.models.base import Model
 from tagnn.models.batch import Batch, Graph, collate
-from tagnn.models.layers import Branch, ReadOut, grouped_softmax
+from tagnn.models.layers import Branch, Dropout, ReadOut, grouped_softmax
 
 
 class GraphAttention(nn.Module):
@@ -39,15 +39,15 @@ class I3GN(Model):
         super().__init__(settings, store)
         self._layout, dim = ModelSettings(steps=settings.steps, time_aware=False), settings.dim
         self.own, self.from_own = Branch(settings, matrices=2), nn.Linear(2 * dim, dim, bias=False)
-        self.attend, self.dropout = GraphAttention(dim, settings.option("heads")), nn.Dropout(settings.dropout)
+        self.attend, self.dropout = GraphAttention(dim, settings.option("heads")), Dropout(settings.dropout)
         wide = self.attend.project.out_features
         self.read_out, self.from_neighbours = ReadOut(wide), nn.Linear(2 * wide, dim, bias=False)
         self.gate = nn.Linear(2 * dim, dim)
         self.initialise()
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> Batch:
+    def collate(self, samples: Samples, training: bool = False) -> Batch:
         own = whole_graphs(samples, timelines_of(samples, self.store.index, 0), len(self.embedding))
-        return collate(samples | own, self._layout, bucketed)
+        return collate(samples | own, self._layout, training)
 
     def forward(self, batch: Batch) -> Tensor:
         assert batch.neighbour

@@ -12,7 +12,7 @@ from tagnn.graphs.samples import Ragged, Samples, offsets_of
 from tagnn.graphs.timelines import IN_PREFIX, timelines_of
 from tagnn.models.base import Model
 from tagnn.models.batch import Prefixes, prefixes_of
-from tagnn.models.layers import ReadOut
+from tagnn.models.layers import Dropout, ReadOut
 
 _NARROWEST = 8
 
@@ -42,7 +42,7 @@ def sequences_of(lists: Ragged) -> Sequences:
 class _Recurrent(Model):
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__(settings, store)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def states(self, network: nn.RNNBase, sequences: Sequences) -> Tensor:
         """[events, d]"""
@@ -58,11 +58,11 @@ class NARM(_Recurrent):
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__(settings, store)
         self.gru, self.read_out = nn.GRU(settings.dim, settings.dim), ReadOut(settings.dim)
-        self.joined_dropout = nn.Dropout(settings.option("joined_dropout"))
+        self.joined_dropout = Dropout(settings.option("joined_dropout"))
         self.decode = nn.Linear(2 * settings.dim, settings.dim, bias=False)
         self.initialise()
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> tuple[Sequences, Prefixes]:
+    def collate(self, samples: Samples, training: bool = False) -> tuple[Sequences, Prefixes]:
         prefixes = samples["prefix"].latest(self.settings.option("events"))
         return sequences_of(prefixes), prefixes_of(prefixes, bucketed=False)
 
@@ -88,7 +88,7 @@ class BINN(_Recurrent):
         self.session, self.forwards, self.backwards = (nn.LSTM(settings.dim, settings.dim) for _ in range(3))
         self.decode = nn.Linear(3 * settings.dim, settings.dim, bias=False)
 
-    def collate(self, samples: Samples, bucketed: bool = False) -> BINNBatch:
+    def collate(self, samples: Samples, training: bool = False) -> BINNBatch:
         prefixes = samples["prefix"].latest(self.settings.option("events"))
         lines = timelines_of(samples, self.store.index, self.settings.option("history"))
         lengths = lines.items.lengths - samples["prefix"].lengths
