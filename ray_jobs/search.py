@@ -1,6 +1,5 @@
 """Optuna proposes trials, and ASHA stops the weak ones."""
 
-import functools
 import logging
 import os
 from typing import Any
@@ -14,7 +13,7 @@ from ray.tune.search.optuna import OptunaSearch
 from ray_jobs.folder import SEARCH_FOLDER
 from ray_jobs.results import Outcome
 from ray_jobs.settings import Choices, Point, Range
-from ray_jobs.trial import Setup, run_trial
+from ray_jobs.trial import Setup, trainable_for
 from tagnn.evaluation.metrics import CHOSEN_BY
 
 _DRIVER = {"cpu": 0, "memory": 2**20}  # It only waits for its workers.
@@ -35,7 +34,7 @@ def search(setup: Setup) -> list[Outcome]:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sweep, stored = setup.settings.sweep, str(setup.folder / SEARCH_FOLDER)
     resources = _DRIVER if sweep.workers > 1 else {"cpu": sweep.cpus, "gpu": sweep.gpus}
-    trainable = tune.with_resources(functools.partial(run_trial, setup), resources)
+    trainable = tune.with_resources(trainable_for(setup), resources)
     tuner = tune.Tuner.restore(stored, trainable) if tune.Tuner.can_restore(stored) else _new_tuner(setup, trainable)
     return sorted(map(_outcome, tuner.fit()._experiment_analysis.trials))
 

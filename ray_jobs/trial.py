@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch.distributed as dist
 from ray import tune
+from ray.tune.trainable import wrap_function
 
 from ray_jobs.settings import Point, SweepSettings
+from ray_jobs.stopping import Stopper
 from tagnn.config import Settings
 from tagnn.data.location import Location
 from tagnn.data.prepared import Prepared
@@ -27,11 +31,25 @@ class Setup(NamedTuple):
         prepared = self.prepared[graph_key(self.settings.trial(point))]
         return self.settings.trial(point | {"data.prepared": prepared} | more)
 
+    def trial_folder(self, name: str) -> Path:
+        return self.folder / "trials" / name
 
-def run_trial(setup: Setup, point: Point) -> None:
+
+def trainable_for(setup: Setup) -> type:
+    class Trial(wrap_function(functools.partial(_run_trial, setup))):  # type: ignore[misc]
+        def cleanup(self) -> None:
+            try:
+                super().cleanup()
+            finally:
+                Stopper(setup.trial_folder(self.trial_id)).stop()
+
+    return Trial
+
+
+def _run_trial(setup: Setup, point: Point) -> None:
     name, sweep = tune.get_context().get_trial_id(), setup.settings.sweep
     own = {
-        "output": str(setup.folder / "trials" / name),
+        "output": str(setup.trial_folder(name)),
         "logger.group": setup.settings.logger.group or setup.folder.name,
         "trainer.enable_progress_bar": False,
         "trainer.accelerator": "gpu" if sweep.gpus else "cpu",
@@ -48,7 +66,9 @@ def run_trial(setup: Setup, point: Point) -> None:
 
 
 def _fit(settings: Settings, send: Callable[[dict[str, Any]], None], **placement: Any) -> None:
-    with new_run(settings, Prepared(Location.of(str(settings.data.prepared))), **placement) as run:
+    stopper, prepared = Stopper(Path(str(settings.output))), Prepared(Location.of(str(settings.data.prepared)))
+    listening = nullcontext() if dist.is_initialized() and dist.get_rank() else stopper.listening()
+    with listening, new_run(settings, prepared, stopper, **placement) as run:
         sent = []
 
         def report(state: State) -> None:

@@ -24,10 +24,12 @@ class _OneMachine(TorchConfig().backend_cls):  # type: ignore[misc]
 
     def on_start(self, workers: Any, config: TorchConfig) -> None:
         file = os.path.join(tempfile.gettempdir(), f"tagnn-{uuid.uuid4().hex}")
-        meeting = {"backend": config.backend, "init_method": f"file://{file}", "world_size": len(workers)}
-        ray.get(
-            [workers.execute_single_async(n, dist.init_process_group, rank=n, **meeting) for n in range(len(workers))]
-        )
+        size = len(workers)
+
+        def join(rank: int) -> None:
+            dist.init_process_group(config.backend, f"file://{file}", world_size=size, rank=rank)
+
+        ray.get([workers.execute_single_async(rank, join, rank) for rank in range(size)])
 
 
 @dataclass

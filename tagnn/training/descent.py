@@ -29,9 +29,9 @@ _LOST_RANK = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Br
 
 
 class DescentRun(Run, pl.Callback):
-    def __init__(self, settings: Settings, prepared: Prepared, **placement: Any) -> None:
+    def __init__(self, settings: Settings, prepared: Prepared, *callbacks: pl.Callback, **placement: Any) -> None:
         super().__init__(settings, prepared)
-        self._placement = placement
+        self._callbacks, self._placement = callbacks, placement
         self.steps = self._steps(prepared.manifest.shards["train"], "fitted")
         self.last_step = min(settings.trainer.max_epochs * self.steps.an_epoch, settings.trainer.max_steps or 2**62)
 
@@ -90,7 +90,7 @@ class DescentRun(Run, pl.Callback):
     def _train(self, training: Training, checkpoint: Path, validation: Validation | None) -> None:
         supervisor = Supervisor(training, checkpoint, self.tracker.log if validation else lambda _: None, validation)
         try:
-            new_trainer(self.settings.trainer, [self, supervisor], **self._placement).fit(training)
+            new_trainer(self.settings.trainer, [self, supervisor, *self._callbacks], **self._placement).fit(training)
         except SIGTERMException:  # Before the supervisor takes the signal over, Lightning would exit with 0.
             raise SystemExit(128 + signal.SIGTERM) from None
         self.model.to(self._device)

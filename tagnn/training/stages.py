@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import pytorch_lightning as pl
+
 from tagnn.config import Settings
 from tagnn.data.prepared import Prepared
 from tagnn.errors import UserError
@@ -18,10 +20,10 @@ from tagnn.training.run import Run
 from tagnn.training.state import State
 
 
-def new_run(settings: Settings, prepared: Prepared, **placement: Any) -> Run:
+def new_run(settings: Settings, prepared: Prepared, *callbacks: pl.Callback, **placement: Any) -> Run:
     if issubclass(model_class(settings.model), Counting):
         return CountingRun(settings, prepared)
-    return DescentRun(settings, prepared, **placement)
+    return DescentRun(settings, prepared, *callbacks, **placement)
 
 
 def fit_and_test(run: Run, observe: Observer | None = None) -> tuple[State, dict[str, Any]]:

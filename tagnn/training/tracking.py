@@ -51,7 +51,8 @@ class Tracker:
             self._run = init(settings.logger.mode)
         except (wandb.Error, OSError) as error:
             print(f"W&B can't be reached, so this run logs offline. ({error})", file=sys.stderr)
-            wandb.teardown()  # The failed attempt still holds the run's id.
+            wandb.teardown()  # The failed attempt still holds the run's id, in our service or in a parent process's.
+            os.environ.pop("WANDB_SERVICE", None)
             self._run = init("offline")
         self._run.define_metric("*", step_metric="step")
 

@@ -57,11 +57,13 @@ def test_an_interrupted_sweep_resumes_and_its_best_settings_reproduce(demo_log, 
 
 def test_asha_stops_a_two_worker_trial_and_the_next_one_runs(demo, tmp_path):
     space = {"train.learning_rate": {"choices": [1e-6, 1e-7, 1e-8, 1e-9]}}
-    more = ["sweep.trials=3", "sweep.workers=2", "trainer.max_epochs=5", "logger=disabled"]
+    more = ["sweep.trials=3", "sweep.workers=2", "trainer.max_epochs=6"]
     with traced(tmp_path / "trace") as strace:
         arguments = arguments_for(tmp_path, space, f"data.prepared={demo.folder}", *more)
         rows = leaderboard(succeed("ray_jobs.sweep", *arguments, under=strace))
     assert [rows[trial][4] for trial in range(3)] == ["finished", "stopped", "stopped"]
+    logged = [any("validation/ndcg@20" in row for row in run["history"]) for run in offline_runs(tmp_path / "out")]
+    assert logged == [True] * 3
 
 
 def test_a_failed_trial_does_not_end_the_sweep(demo, tmp_path):
