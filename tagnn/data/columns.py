@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from tagnn.config import Columns
 from tagnn.errors import UserError
 
+_EMPTY, _NO_TEXT = pa.scalar(""), pa.scalar(None, pa.string())  # Making one costs more than a small kernel does.
 ABSENT = "none"
 USUAL_NAMES = {
     "user": "user userid uid customer customerid visitor visitorid clientid memberid",
@@ -72,7 +73,7 @@ def as_text(cells: pa.Array) -> pa.Array:
         integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False)
         cells = pc.coalesce(integers.cast(pa.string()), cells.cast(pa.string()))
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pc.if_else(pc.equal(text, _EMPTY), _NO_TEXT, text)
 
 
 def as_users(cells: pa.Array, anonymous: Sequence[str] = ()) -> pa.Array:
@@ -80,4 +81,4 @@ def as_users(cells: pa.Array, anonymous: Sequence[str] = ()) -> pa.Array:
     users = as_text(cells)
     if pc.any(pc.ends_with(users, ".0")).as_py():
         users = pc.replace_substring_regex(users, r"^(-?\d+)\.0$", r"\1")
-    return pc.if_else(pc.is_in(users, pa.array(anonymous, pa.string())), None, users)
+    return pc.if_else(pc.is_in(users, pa.array(anonymous, pa.string())), _NO_TEXT, users) if anonymous else users

@@ -50,6 +50,7 @@ class Ids:
     def __init__(self, ids: pa.ChunkedArray) -> None:
         self.ids = ids
         self.number = lru_cache(1 << 17)(self._number)
+        self.name = lru_cache(1 << 17)(lambda number: self.ids[number].as_py())
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -65,7 +66,12 @@ class Ids:
         return np.array([UNKNOWN if name is None else self.number(name) for name in names.to_pylist()], np.int32)
 
     def names(self, numbers: Array) -> pa.Array:
-        return self.ids.take(numbers).combine_chunks().cast(pa.string())
+        return self._whole.take(numbers).cast(pa.string())
+
+    @cached_property
+    def _whole(self) -> pa.Array:
+        """Arrow would join the parts for every ``take``."""
+        return self.ids.combine_chunks()
 
 
 class Store:

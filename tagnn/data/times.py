@@ -38,16 +38,17 @@ def guess_format(cells: pa.Array, source: str) -> str:
     """A unit for numbers, told from their size; 'compact' for 20240131; otherwise 'date'."""
     if pa.types.is_temporal(cells.type):
         return "date"
-    text = as_text(cells).drop_null()
-    if pc.all(pc.match_substring_regex(text, _COMPACT)).as_py():
-        return "compact"
-    numbers = _numbers(text)
+    numbers = _numbers(cells)
     numbers = np.abs(numbers[~np.isnan(numbers)])
-    if 2 * len(numbers) <= len(text):
-        return "date"
+    if not (_is_numeric(cells) and len(numbers) and 1e8 <= numbers[0] < 1e13):  # A compact date has 8 or 14 digits.
+        text = as_text(cells).drop_null()
+        if pc.all(pc.match_substring_regex(text, _COMPACT)).as_py():
+            return "compact"
+        if 2 * len(numbers) <= len(text):
+            return "date"
     if numbers.min() > 30_000 and numbers.max() < 60_000:
         raise UserError(
-            f"{source}: times such as {text[0]} could be a spreadsheet's day numbers or seconds. "
+            f"{source}: times such as {numbers[0]:g} could be a spreadsheet's day numbers or seconds. "
             "Set data.time_format=excel or data.time_format=s."
         )
     return list(UNITS)[int(np.searchsorted([1e11, 1e14, 1e17], np.median(numbers)))]
@@ -97,8 +98,12 @@ def _floats(numbers: pa.Array) -> Array:
     return np.asarray(numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def _is_numeric(cells: pa.Array) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+
+
 def _numbers(cells: pa.Array) -> Array:
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+    if _is_numeric(cells):
         return _floats(cells)
     text = as_text(cells)
     return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None))

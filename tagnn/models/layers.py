@@ -1,5 +1,7 @@
 """The layers that TA-GNN's two branches and the baselines share."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -33,9 +35,7 @@ class GatedGraph(nn.Module):
 
     def forward(self, vectors: Tensor, graph: Graph, carried: Tensor | None = None) -> Tensor:
         """[items, d] -> [nodes, d]. ``carried`` is [nodes, matrices, d], and joins each matrix's sum."""
-        # (A H W + b) W_z = (A H)(W W_z) + b W_z: aggregate first, and multiply once.
-        weight = (self.message_weight @ self.from_message).flatten(0, 1)
-        bias = self.message_bias.flatten() @ self.from_message.flatten(0, 1)
+        weight, bias = self._folded() if self.message_weight.requires_grad else self._frozen
         state = vectors.index_select(0, graph.nodes).to(weight.dtype)  # Under autocast, cast once.
         for step in range(self.steps):
             sources, ends = (torch.cat([vectors, state]), graph.later_ends) if step else (vectors, graph.ends)
@@ -47,6 +47,15 @@ class GatedGraph(nn.Module):
             rows = rows if carried is None else rows + carried
             state = self._gated(torch.addmm(bias, rows.flatten(1), weight), state)
         return state
+
+    def _folded(self) -> tuple[Tensor, Tensor]:
+        """(A H W + b) W_z = (A H)(W W_z) + b W_z: aggregate first, and multiply once."""
+        weight = (self.message_weight @ self.from_message).flatten(0, 1)
+        return weight, self.message_bias.flatten() @ self.from_message.flatten(0, 1)
+
+    @cached_property
+    def _frozen(self) -> tuple[Tensor, Tensor]:
+        return self._folded()
 
     def _gated(self, message: Tensor, state: Tensor) -> Tensor:
         """Eq. 10. Unlike ``nn.GRUCell``, it resets before U_o and has no biases."""

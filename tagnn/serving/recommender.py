@@ -68,7 +68,7 @@ class Recommender:
         [answer] = engine.answer(queries, self._wishes(k, exclude, allow, hide_seen, self._recent(history)))
         found = answer.items[0][answer.items[0] != UNKNOWN]
         result = Recommendations(
-            zip(engine.store.items.names(found).to_pylist(), answer.scores[0].tolist(), strict=False)
+            zip(map(engine.store.items.name, found.tolist()), answer.scores[0].tolist(), strict=False)
         )
         result.fallback = bool(answer.fallback[0])
         return result
@@ -111,7 +111,9 @@ class Recommender:
         return Wishes(int(k), self.engine.barred(*lists), hide_seen, recent)
 
     def _times(self, times: Iterable[object], count: int) -> Array:
-        cells, rules = _ids(times, "times"), self.engine.card.log
+        numeric = isinstance(times, list) and all(type(time) in (int, float) and abs(time) < 1e19 for time in times)
+        cells = pa.array(np.array(times, np.float64)) if numeric else _ids(times, "times")
+        rules = self.engine.card.log
         parsed = to_ms(cells, rules.time_format, rules.date_order) if rules.time_format else None
         if parsed is None or parsed.null_count:
             parsed = to_ms(cells, guess_format(cells, "times"), rules.date_order)
