@@ -27,7 +27,7 @@ def ranked(outcomes: list[Outcome]) -> list[Outcome]:
 def leaderboard(outcomes: list[Outcome]) -> str:
     lines = ["\ntrial  ndcg@20  recall@20  mrr@20  epochs  ended     settings"]
     for number, point, result, over, _ in ranked(outcomes):
-        ended = "finished" if result["finished"] else "stopped" if over else "running"
+        ended = "finished" if result["finished"] else "stopped" if over else "paused"
         values = " ".join(f"{key}={value:{'.3g' if isinstance(value, float) else ''}}" for key, value in point.items())
         scores = f"{result['ndcg@20']:7.4f}  {result['recall@20']:9.4f}  {result['mrr@20']:6.4f}"
         lines.append(f"{number:>5}  {scores}  {result['epochs']:6.1f}  {ended:<8}  {values}")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from typing import Any
 
 import optuna
@@ -32,6 +33,7 @@ def search(setup: Setup) -> list[Outcome]:
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # The leaderboard names failures, without their traces.
     optuna.logging.set_verbosity(optuna.logging.WARNING)
+    warnings.filterwarnings("ignore", "The reported value is ignored")  # A resumed trial counts its reports from 1.
     sweep, stored = setup.settings.sweep, str(setup.folder / SEARCH_FOLDER)
     resources = _DRIVER if sweep.workers > 1 else {"cpu": sweep.cpus, "gpu": sweep.gpus}
     trainable = tune.with_resources(trainable_for(setup), resources)
@@ -46,7 +48,8 @@ def _number(trial: Any) -> int:
 
 def _outcome(trial: Any) -> Outcome:
     failure = str(trial.get_error()).strip().splitlines()[-1] if trial.status == "ERROR" else None
-    return Outcome(_number(trial), trial.config, trial.last_result, trial.is_finished(), failure)
+    over = bool(failure or trial.last_result.get("done"))  # By its status, an interrupted trial is over too.
+    return Outcome(_number(trial), trial.config, trial.last_result, over, failure)
 
 
 def _new_tuner(setup: Setup, trainable: Any) -> Any:

@@ -35,7 +35,7 @@ def test_an_interrupted_sweep_resumes_and_its_best_settings_reproduce(demo_log, 
             assert line, before
             before.append(line)
         sweep.send_signal(signal.SIGINT)
-        assert "same command resumes" in sweep.stdout.read()
+        assert re.search(r" paused .*same command resumes", sweep.stdout.read(), re.DOTALL)
         assert sweep.wait() == 1
     stages = re.findall(r"^(read|graphs) +[\d.]+ s$", "".join(before), re.MULTILINE)
     assert stages == ["read", "graphs", "graphs"]
