@@ -26,7 +26,7 @@ from tagnn.data.spool import spooled
 from tagnn.serving.card import read_card
 from tagnn.serving.settings import ModelAndLog
 
-REQUESTS, CALLS, CLIENTS = 30_000, 5000, 4
+REQUESTS, CALLS, CLIENTS = 30_000, 5000, 16
 
 
 class ServingSettings(ModelAndLog):

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from tagnn.data.times import iso
 from tagnn.errors import UserError
+from tagnn.serving.batcher import Batcher
 from tagnn.serving.live import Live
 
 MAX_BODY_BYTES, MAX_EVENTS, MAX_SESSIONS, MAX_LISTED, MAX_K = 1 << 21, 2000, 50, 100_000, 1000
@@ -66,6 +67,7 @@ def new_app(live: Live, token: str | None, names: set[str]) -> FastAPI:
     for name, (text, read) in gauges.items():
         Gauge(name, text, registry=registry).set_function(read)
     ProcessCollector(registry=registry)
+    batcher = Batcher()
 
     def admit(request: Request) -> None:
         if token:
@@ -88,7 +90,8 @@ def new_app(live: Live, token: str | None, names: set[str]) -> FastAPI:
         started, outcome = time.perf_counter(), "refused"
         try:
             admit(request)
-            answer = live.recommender.recommend(**vars(await _question(request)))
+            question, recommender = await _question(request), live.recommender
+            answer = await batcher.answer(recommender, recommender.asked(**vars(question)))
             outcome = "fallback" if answer.fallback else "model"
         except UserError as error:
             raise HTTPException(422, str(error)) from None

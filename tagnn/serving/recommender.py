@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,9 @@ from tagnn.data.requests import Requests, requests_in
 from tagnn.data.store import UNKNOWN
 from tagnn.data.times import guess_format, to_ms
 from tagnn.errors import UserError
-from tagnn.graphs.builder import NOTHING_RECENT, Recent
+from tagnn.graphs.builder import NOTHING_RECENT, Queries, Recent
 from tagnn.graphs.kernel import Array
+from tagnn.graphs.samples import offsets_of
 from tagnn.serving.bulk import answer_rows, answer_schema
 from tagnn.serving.engine import Engine, Wishes
 
@@ -25,6 +26,11 @@ class Recommendations(list[tuple[str, float]]):
     """(item, score), best first."""
 
     fallback = False
+
+
+class Asked(NamedTuple):
+    queries: Queries  # of one request
+    wishes: Wishes
 
 
 class Recommender:
@@ -55,6 +61,20 @@ class Recommender:
         ``times`` may be spelt in any way that a log's may. ``history`` holds the user's sessions since the model
         folder was written, oldest first.
         """
+        return self.answers([self.asked(items, user, times, k, history, exclude, allow, hide_seen)])[0]
+
+    def asked(
+        self,
+        items: Iterable[Id],
+        user: Id | None,
+        times: Iterable[object] | None,
+        k: int,
+        history: Iterable[Iterable[Id]],
+        exclude: Iterable[Id] | None,
+        allow: Iterable[Id] | None,
+        hide_seen: bool,
+    ) -> Asked:
+        """The first half of ``recommend``, which finds any mistake in its arguments."""
         engine, names = self.engine, _ids(items, "items")
         times_ms = np.full(len(names), np.nan)
         if times is not None:
@@ -65,13 +85,22 @@ class Recommender:
         if user is not None:
             users = as_users(pa.array([str(user)], pa.string()), engine.card.log.anonymous_users)
         queries = engine.queries(Requests(users, users, np.array([0, len(names)]), names, times_ms))
-        [answer] = engine.answer(queries, self._wishes(k, exclude, allow, hide_seen, self._recent(history)))
-        found = answer.items[0][answer.items[0] != UNKNOWN]
-        result = Recommendations(
-            zip(map(engine.store.items.name, found.tolist()), answer.scores[0].tolist(), strict=False)
-        )
-        result.fallback = bool(answer.fallback[0])
-        return result
+        return Asked(queries, self._wishes(k, exclude, allow, hide_seen, self._recent(history)))
+
+    def answers(self, asked: Sequence[Asked]) -> list[Recommendations]:
+        """The second half. Requests with the same wishes, and no lists of their own, are scored together."""
+        groups: dict[object, list[int]] = {}
+        for place, (_, wishes) in enumerate(asked):
+            plain = wishes.barred is None and wishes.recent is NOTHING_RECENT
+            groups.setdefault((wishes.k, wishes.hide_seen) if plain else place, []).append(place)
+        results, name = [Recommendations() for _ in asked], self.engine.store.items.name
+        for places in groups.values():
+            parts = self.engine.answer(_joined([asked[place].queries for place in places]), asked[places[0]].wishes)
+            rows = (row for part in parts for row in zip(*part, strict=True))
+            for place, (items, scores, fallback) in zip(places, rows, strict=True):
+                results[place].extend(zip(map(name, items[items != UNKNOWN].tolist()), scores.tolist(), strict=False))
+                results[place].fallback = bool(fallback)
+        return results
 
     def recommend_batch(
         self,
@@ -128,6 +157,11 @@ class Recommender:
             return NOTHING_RECENT
         ago = np.arange(len(sessions), dtype=np.int32)[::-1].repeat(list(map(len, sessions)))
         return Recent(np.concatenate(sessions), ago)
+
+
+def _joined(each: list[Queries]) -> Queries:
+    joined = Queries(*map(np.concatenate, zip(*each, strict=True)))
+    return joined._replace(offsets=offsets_of(joined.shortest))
 
 
 def _ids(values: Iterable[object], what: str) -> pa.Array:
