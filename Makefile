@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/python -m tagnn.data.demo output=demo/generated-log.csv
 	$(BIN)/python -m tagnn.train data.path=demo/generated-log.csv data.prepared=demo/prepared output=demo/run trainer.max_epochs=8
-	head -n 5 demo/generated-log.csv | tee demo/sessions.csv
+	{ head -n 1 demo/generated-log.csv; tail -n 4 demo/generated-log.csv; } | tee demo/sessions.csv
 	$(BIN)/python -m tagnn.recommend model_dir=demo/run/model input=demo/sessions.csv output=demo/recommendations.csv k=5
 	cat demo/recommendations.csv
 

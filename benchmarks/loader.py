@@ -6,7 +6,6 @@ python -m benchmarks.loader data.prepared=FOLDER [trainer.workers=2]
 import time
 
 import psutil
-from torch.utils.data import DataLoader
 
 from benchmarks.processes import private_mb
 from tagnn import cli
@@ -15,7 +14,8 @@ from tagnn.data.stream import SampleStream
 from tagnn.memory import reuse_freed_memory
 from tagnn.models.registry import new_model
 from tagnn.training.inputs import prepared_for
-from tagnn.training.steps import Steps, unchanged
+from tagnn.training.loading import loader_of
+from tagnn.training.steps import Steps
 
 BATCHES = 1000
 
@@ -26,11 +26,11 @@ def main(settings: Settings) -> None:
     steps = Steps(stream, settings.train.batch_size, new_model(settings.model, prepared.store).collate)
     reuse_freed_memory()
     numbers = [number * steps.an_epoch // BATCHES for number in range(BATCHES)]
-    loader = iter(DataLoader(steps, None, sampler=numbers, num_workers=settings.trainer.workers, collate_fn=unchanged))
+    loader = iter(loader_of(steps, numbers, settings.trainer.workers, gpu=False))
     next(loader)
     started, samples, peak = time.monotonic(), 0, 0
     for step in loader:
-        samples += step.samples
+        samples += (step.to("cpu") if settings.trainer.workers else step).samples
         peak = max(peak, private_mb(psutil.Process()))
     print(f"{len(stream):,} samples: {samples / (time.monotonic() - started):,.0f} a second, at most {peak} MB")
 

@@ -9,14 +9,14 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from tagnn.config import Settings
 from tagnn.models.base import Model
+from tagnn.training.loading import Parcel, loader_of
 from tagnn.training.losses import full_loss, sampled_softmax
 from tagnn.training.optimizer import RowAdam
 from tagnn.training.state import State
-from tagnn.training.steps import ReadAhead, Step, Steps, unchanged
+from tagnn.training.steps import Step, Steps
 
 _NEWEST_IN_AVERAGE = 0.2
 
@@ -33,19 +33,10 @@ class Training(pl.LightningModule):
         if state.weights:
             model.load_state_dict(state.weights)
 
-    def train_dataloader(self) -> Iterable[Step]:
+    def train_dataloader(self) -> Iterable[Step | Parcel]:
         own = dataclasses.replace(self.steps, rank=self.trainer.global_rank, ranks=self.trainer.world_size)
-        numbers, workers = range(self.state.step, self.last_step), self.settings.trainer.workers
-        loader = DataLoader(
-            own,
-            batch_size=None,
-            sampler=numbers,
-            num_workers=workers,
-            collate_fn=unchanged,
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # Or it draws from the one that dropout uses.
-        )
-        return loader if workers else ReadAhead(loader)
+        numbers = range(self.state.step, self.last_step)
+        return loader_of(own, numbers, self.settings.trainer.workers, self.device.type == "cuda")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe, table = self.settings.train, self.model.embedding

@@ -1,21 +1,17 @@
 """A step's batch, from the step's number alone: so a run resumes exactly, on any number of ranks."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from tagnn.data.stream import SampleStream
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import Samples
-
-_AHEAD = 3
 
 
 class Step(NamedTuple):
@@ -67,25 +63,3 @@ class Steps(Dataset[Step]):
         weight = self.ranks / size if stop > start else 0.0
         targets = torch.from_numpy(samples["target"].values.astype(np.int64))
         return Step(self.collate(samples, True), targets, size, weight, *negatives)
-
-
-def unchanged(step: Any) -> Any:
-    return step
-
-
-class ReadAhead:
-    """A thread loads the next steps while this one trains."""
-
-    def __init__(self, loader: DataLoader[Step]) -> None:
-        self.loader = loader
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def __iter__(self) -> Iterator[Step]:
-        steps = iter(self.loader)
-        with ThreadPoolExecutor(1) as thread:
-            coming = deque(thread.submit(next, steps, None) for _ in range(_AHEAD))
-            while step := coming.popleft().result():
-                coming.append(thread.submit(next, steps, None))
-                yield step

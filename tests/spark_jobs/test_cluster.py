@@ -90,8 +90,8 @@ def test_a_cluster_that_loses_an_executor_prepares_from_and_to_s3(bucket, demo, 
         with started([*submit, *places], **environment) as job:
             read_until(job, "split ")
             time.sleep(3)
-            children = psutil.Process(workers[0].pid).children()
-            next(child for child in children if "--executor-id" in child.cmdline()).kill()
+            children = psutil.Process(workers[0].pid).children()  # Its launch script may have left a zombie.
+            next(child for child in children if "--executor-id" in child.as_dict(["cmdline"], [])["cmdline"]).kill()
             output = job.stdout.read()
             assert job.wait() == 0, output
     assert "Lost executor" in output

@@ -1,13 +1,15 @@
-"""Away from the CPU. All but the first test need a GPU."""
+"""Away from the CPU. Most of these need a GPU."""
+
+import pickle
 
 import pytest
 import torch
-from lightning_utilities.core.apply_func import apply_to_collection
 
 from tagnn import Recommender
 from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.training.descent import DescentRun
+from tagnn.training.loading import Parcel
 from tagnn.training.module import Training
 from tagnn.training.stages import train
 from tagnn.training.state import State
@@ -22,7 +24,13 @@ def needs_gpus(count):
 def stepper(demo, output, model, device):
     run = DescentRun(parse(Settings, [f"model={model}", f"output={output}"]), demo)
     training = Training(run.model, run.settings, run.steps, State(), 1).to(device)
-    return training, apply_to_collection(run.steps[0], torch.Tensor, torch.Tensor.to, device)
+    return training, Parcel(run.steps[0]).to(device)
+
+
+@pytest.mark.parametrize("model", ["tagnn", "tagnn_plus", "narm", "i3gn", "binn", "a_pgnn"])
+def test_a_parcel_holds_its_step_unchanged(demo, tmp_path, model):
+    step = DescentRun(parse(Settings, [f"model={model}", f"output={tmp_path}"]), demo).steps[0]
+    torch.testing.assert_close(pickle.loads(pickle.dumps(Parcel(step))).to("cpu"), step, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("model", ["tagnn", "tagnn_plus"])
