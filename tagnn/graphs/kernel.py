@@ -1,7 +1,10 @@
 """Compilation of the builder's functions, and the array helpers that they share."""
 
+import contextlib
 import hashlib
 import os
+import re
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,21 +15,43 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
+_CONFIG: Any = numba.config
 
-# Numba notices an edit to a function's own file, but not to the files it calls into: key the cache by all of them.
-_SOURCE = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py"))))
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tagnn" / _SOURCE.hexdigest()[:12]
+
+def _cache_folder() -> str | None:
+    """None if it can't be written to.
+
+    Numba notices an edit to a function's own file, but not to the files it calls into, so all of them name the folder.
+    """
+    sources = (file.read_bytes() for file in sorted(Path(__file__).parent.parent.rglob("*.py")))
+    name = hashlib.sha256(b"".join(text for text in sources if re.search(rb"(?m)^@(kernel|looping)", text))).hexdigest()
+    try:
+        root = _CONFIG.CACHE_DIR or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tagnn"
+        os.makedirs(folder := os.path.join(root, name[:12]), exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        return None
+    return folder
+
+
+_CACHE = _cache_folder()
 
 
 def kernel(function: F, **options: bool) -> F:
-    """Compile on first use, and keep the result on disk."""
-    config: Any = numba.config
-    configured = config.CACHE_DIR
-    config.CACHE_DIR = os.path.join(configured, _CACHE.name) if configured else os.fspath(_CACHE)
+    """Compile on first use, and keep the result on disk where that is possible."""
+    configured, _CONFIG.CACHE_DIR = _CONFIG.CACHE_DIR, _CACHE
     try:
-        return cast("F", numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+        compiled: Any = numba.njit(cache=bool(_CACHE), nogil=True, error_model="numpy", **options)(function)
     finally:
-        config.CACHE_DIR = configured
+        _CONFIG.CACHE_DIR = configured
+    save = compiled._cache.save_overload
+
+    def save_if_possible(*arguments: object) -> None:
+        with contextlib.suppress(OSError):
+            save(*arguments)
+
+    compiled._cache.save_overload = save_if_possible
+    return cast("F", compiled)
 
 
 def looping(function: F) -> F:
