@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from ray_jobs.cluster import connected
 from tagnn.config import Settings
 from tagnn.errors import UserError
+from tagnn.processes import orderly_signals
 
 
 class Job(BaseModel):
@@ -47,6 +48,7 @@ def main(job: Job) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Job.model_validate_json(sys.stdin.buffer.read()))
-    except UserError as error:
+        with orderly_signals():
+            main(Job.model_validate_json(sys.stdin.buffer.read()))
+    except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

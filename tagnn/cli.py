@@ -18,6 +18,7 @@ from pydantic.fields import FieldInfo
 
 from tagnn.config import Section, Settings
 from tagnn.errors import UserError
+from tagnn.processes import orderly_signals
 
 S = TypeVar("S", bound=Section)
 
@@ -35,9 +36,12 @@ def run(command: Callable[[S], object], schema: type[S], usage: str | None) -> N
         print(_help(schema, usage or ""))
         return
     try:
-        command(parse(schema, arguments))
+        with orderly_signals():
+            command(parse(schema, arguments))
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: out of memory.")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -10,7 +10,7 @@ from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.data.demo import DemoSettings, generate
 from tagnn.training.stages import train
-from tests.helpers import ROOT, save_csv
+from tests.helpers import RELEASED, save_csv
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -61,4 +61,4 @@ def recommender(demo_run, tmp_path_factory):
 @pytest.fixture
 def released(tmp_path):
     """A copy of the prepared data, the unfinished run and the model folders of format 1. They need no Spark."""
-    return shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "released")
+    return shutil.copytree(RELEASED, tmp_path / "released")

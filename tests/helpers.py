@@ -6,10 +6,13 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
+import httpx
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -21,6 +24,8 @@ from tagnn.data.spool import spooled
 from tagnn.data.stream import SampleStream
 
 ROOT = Path(__file__).parent.parent
+RELEASED = ROOT / "tests/released/format-1"
+MODEL = RELEASED / "models/tagnn_plus"  # for tests that need any model, and no Spark
 
 
 def save_csv(file, rows):
@@ -91,6 +96,33 @@ def started(words, quiet=False, **environment):
             watchdog.cancel()
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def serving(folder, *arguments, under=(), **environment):
+    """The server's process, and a client of it."""
+    words = [*under, sys.executable, "-m", "tagnn.serve", f"model_dir={folder}", "port=0", "watch_seconds=0.1"]
+    with ThreadPoolExecutor(1) as drain, started([*words, *arguments], **environment) as server:
+        address = re.search(r"http://127\.0\.0\.1:\d+", line := server.stdout.readline())
+        assert address, line + server.stdout.read()
+        drain.submit(server.stdout.read)
+        try:
+            with httpx.Client(base_url=address[0], timeout=60, trust_env=False) as client:
+                yield server, client
+        finally:
+            server.terminate()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def limited(option):
+    """Words that run a command under a limit of the shell's ``ulimit``. Python would truncate its bytecode files."""
+    return ["bash", "-c", f'ulimit {option} && PYTHONDONTWRITEBYTECODE=1 exec "$@"', "bash"]
 
 
 def free_port():

@@ -1,8 +1,6 @@
 """Find the prepared data that a training asks for, or have it prepared."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +12,7 @@ from tagnn.config import CANDIDATES, DataSettings, Settings, fingerprint
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
 from tagnn.errors import UserError
+from tagnn.processes import run_module
 from tagnn.serving.card import read_card
 from tagnn.training.launch import is_launched
 
@@ -72,16 +71,18 @@ def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
         raise UserError(f"the data is not prepared yet. Run this once, first:\n{command_line(_JOB, *arguments)}")
     turn = Location.of(tempfile.gettempdir()) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
     with turn.locked():  # Under torchrun or Slurm, all ranks arrive here at once.
-        if not finished(wanted):
-            _run_job(arguments)
+        try:
+            if not finished(wanted):
+                _run_job(arguments)
+        finally:
+            Path(turn.path).unlink(missing_ok=True)
     if not (prepared := finished(wanted)):
         raise UserError(f"the log changed while it was being prepared into {wanted.target}. Run the command again.")
     return prepared
 
 
 def _run_job(arguments: Sequence[str]) -> None:
-    if status := subprocess.call([sys.executable, "-m", _JOB, *arguments, "next_command=false"]):
-        raise SystemExit(status)  # The job has said why.
+    run_module(_JOB, *arguments, "next_command=false")
 
 
 def _check_agreement(settings: Settings, prepared: Prepared) -> None:

@@ -1,8 +1,6 @@
 """The runs of a study. Each is fitted and tested, and keeps the rank of every test sample."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from tagnn.data.prepared import Prepared
 from tagnn.errors import UserError
 from tagnn.evaluation.facts import Facts
 from tagnn.graphs.samples import Samples
+from tagnn.processes import run_module
 from tagnn.report.findings import Findings, Result
 from tagnn.training.counting import CountingRun
 from tagnn.training.inputs import graph_key, prepared_for_each
@@ -37,8 +36,7 @@ def conduct(runs: list[Settings], folder: Path, on_ray: dict[str, Any] | None) -
     print(f"{len(runs) - len(pending)} of {len(runs)} runs are finished.", flush=True)
     if on_ray and pending:
         job = json.dumps(on_ray | {"runs": [run.model_dump() for run in pending]})
-        if status := subprocess.run([sys.executable, "-m", "ray_jobs.study"], input=job.encode()).returncode:
-            raise SystemExit(status)  # The job has said why.
+        run_module("ray_jobs.study", given=job.encode())
     for run in [] if on_ray else pending:
         print(f"\n{run.model.name}, seed {run.seed}", flush=True)
         finish(run)

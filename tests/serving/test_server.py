@@ -2,52 +2,27 @@
 
 import re
 import shutil
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import httpx
 import pytest
 
 from tagnn import Recommender
 from tagnn.cli import parse
 from tagnn.config import Settings
 from tagnn.training.stages import train
-from tests.helpers import command, started
+from tests.helpers import command, eventually, serving
 
 ITEMS = ["topic1-item3", "topic1-item4"]
 
 
-@contextmanager
-def serving(folder, **environment):
-    words = [sys.executable, "-m", "tagnn.serve", f"model_dir={folder}", "port=0", "watch_seconds=0.1"]
-    with started(words, **environment) as server, ThreadPoolExecutor(1) as drain:
-        address = re.search(r"http://127\.0\.0\.1:\d+", line := server.stdout.readline())
-        assert address, line + server.stdout.read()
-        drain.submit(server.stdout.read)
-        try:
-            with httpx.Client(base_url=address[0], timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            server.terminate()
-
-
 @pytest.fixture(scope="module")
 def client(demo_run):
-    with serving(demo_run[0] / "model") as connected:
+    with serving(demo_run[0] / "model") as (_, connected):
         yield connected
 
 
 def listed(response):
     return [(row["item"], row["score"]) for row in response.raise_for_status().json()["recommendations"]]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +93,7 @@ def test_with_a_token_a_model_is_swapped_under_load_and_a_damaged_one_refused(de
     folder = shutil.copytree(demo_run[0] / "model", tmp_path / "model")
     new = train(parse(Settings, ["model=pop", f"output={tmp_path}/pop", "logger=disabled"]), demo)[0] / "model"
     old_list, new_list = (list(dict(Recommender.load(model).recommend(ITEMS))) for model in (folder, new))
-    with serving(folder, TAGNN_TOKEN="secret") as client, ThreadPoolExecutor(1) as pool:
+    with serving(folder, TAGNN_TOKEN="secret") as (_, client), ThreadPoolExecutor(1) as pool:
         for headers in ({}, {"Authorization": "Bearer secre"}, {"Authorization": "Bearer é".encode()}):
             assert client.post("/recommend", json={"items": ITEMS}, headers=headers).status_code == 401
         assert (client.get("/metrics").status_code, client.get("/health").status_code) == (401, 200)
