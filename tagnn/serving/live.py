@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from tagnn.data.location import Location
@@ -11,33 +12,40 @@ from tagnn.serving.card import CARD, read_card
 from tagnn.serving.recommender import Recommender
 
 _LOG = logging.getLogger("uvicorn.error")
+_LONGEST_WAIT = 30  # looks at the folder, between two tries of one model
+State = dict[str, tuple[int, int]]  # the size and time of each file
 
 
 class Live:
     def __init__(self, folder: str) -> None:
         self._folder, self.problem, self.swaps = Location.of(folder), "", 0
-        self._seen = self._state()
+        self._loaded = self._state()
         self.recommender = self._load()
 
     def watch(self, seconds: float, stop: threading.Event) -> None:
+        """A model that failed to load is tried again, at growing intervals: the cause may be a full disk."""
+        tried, wait, due = self._loaded, seconds, 0.0
         while not stop.wait(seconds):
-            self.refresh()
+            try:
+                state = self._state()
+                if state == self._loaded:
+                    self.problem = ""
+                elif state != tried or time.monotonic() >= due:
+                    wait = min(2 * wait, _LONGEST_WAIT * seconds) if state == tried else seconds
+                    tried, due = state, time.monotonic() + wait
+                    self._swap(state)
+            except Exception as error:
+                if str(error) != self.problem:
+                    _LOG.warning("The old model stays: %s", error)
+                self.problem = str(error)
 
-    def refresh(self) -> None:
-        """Requests that are under way finish with the old model, and so do all if the new one fails."""
-        try:
-            if (state := self._state()) == self._seen:
-                return
-            self._seen = state
-            self.recommender, self.problem = self._load(), ""
-        except Exception as error:
-            self.problem = str(error)
-            _LOG.warning("The old model stays: %s", error)
-        else:
-            self.swaps += 1
-            _LOG.info("Now serving the new model in %s", self._folder)
+    def _swap(self, state: State) -> None:
+        """Requests that are under way finish with the old model."""
+        self.recommender, self._loaded, self.problem = self._load(), state, ""
+        self.swaps += 1
+        _LOG.info("Now serving the new model in %s", self._folder)
 
-    def _state(self) -> dict[str, tuple[int, int]]:
+    def _state(self) -> State:
         return {name: (info.size, info.mtime_ns) for name, info in self._folder.children(recursive=True).items()}
 
     def _load(self) -> Recommender:
