@@ -29,6 +29,8 @@ class ServeSettings(Section):
     """The port. 0 takes a free one."""
     watch_seconds: PositiveFloat = 2
     """The time between looks at the folder."""
+    request_seconds: PositiveFloat = 10
+    """A client that takes longer to send a request is cut off."""
 
 
 def _is_loopback(host: str) -> bool:
@@ -48,9 +50,9 @@ def main(settings: ServeSettings) -> None:
         raise UserError(f"host={host} lets other machines in, so it needs a bearer token. Put a secret in {_TOKEN}.")
     cli.require("serve", "fastapi", "torch")
     import torch
-    import uvicorn
 
     from tagnn.serving.app import new_app
+    from tagnn.serving.connections import new_server
     from tagnn.serving.live import Live
 
     torch.set_num_threads(1)
@@ -63,7 +65,7 @@ def main(settings: ServeSettings) -> None:
         print(f"""Next: curl {address}/recommend --json '{{"items": ["ITEM"]}}'""", flush=True)
         (watcher := threading.Thread(target=live.watch, args=(settings.watch_seconds, stop))).start()
         try:
-            uvicorn.Server(uvicorn.Config(app, access_log=False)).run([listener])
+            new_server(app, settings.request_seconds).run([listener])
         finally:
             stop.set()
             watcher.join()
