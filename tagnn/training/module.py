@@ -45,6 +45,7 @@ class Training(pl.LightningModule):
             {"params": [parameter for parameter in self.model.parameters() if parameter is not table]},
         ]
         optimizer = RowAdam(groups, recipe.learning_rate, fused=True)
+        optimizer.unshared = table if self.model.sparse else None
         if self.state.optimizer:
             optimizer.load_state_dict(self.state.optimizer)
         return optimizer
