@@ -5,6 +5,7 @@ import difflib
 import io
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from tagnn.config import Section, Settings
+from tagnn.config import ModelSettings, Section, Settings
 from tagnn.errors import UserError
 from tagnn.processes import orderly_signals
 
@@ -66,17 +67,58 @@ def parse(schema: type[S], arguments: Sequence[str], implied: dict[str, Any] | N
         folder, file = (_existing(option, pairs.pop(option, None)) for option in _OPTIONS)
         groups = _groups(schema, folder)
         choices = {"sweep": "default"} if "sweep" in groups else {}
-        tree = _compose(choices | {key: pairs.pop(key) for key in groups if key in pairs}, groups, folder)
-        tree = _merged(_merged(tree, implied or {}), _read(file) if file else {})
+        choices |= {key: pairs.pop(key) for key in groups if key in pairs}
+        tree, own = _compose(choices, groups, folder), _read(file) if file else {}
+        if "model" in choices and _is_another_model(own.get("model"), tree.get("model", {})):
+            own = {key: value for key, value in own.items() if key not in ("model", "train")}
+        tree = _merged(_merged(tree, literally(implied or {})), own)
     fields = dict(_fields(schema))
     options = {key: _scalar(pairs.pop(key)) for key in list(pairs) if key.startswith("model.options.")}
     if unknown := [key for key in pairs if key not in fields]:
         raise UserError(_unknown(unknown[0], schema))
-    return validated(schema, tree, options | {key: _value(text, fields[key]) for key, text in pairs.items()})
+    changes = options | {key: _value(text, fields[key]) for key, text in pairs.items()}
+    return validated(schema, _resolved(_changed(tree, literally(changes))) if "${" in str(tree) else tree, changes)
+
+
+def literally(tree: Any) -> Any:
+    r"""Escape text that a YAML config would interpolate.
+
+    >>> literally({"a": ["${b}", 1]})
+    {'a': ['\\${b}', 1]}
+    """
+    if isinstance(tree, dict):
+        return {key: literally(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(literally, tree))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", tree) if isinstance(tree, str) else tree
+
+
+def _resolved(tree: dict[str, Any]) -> dict[str, Any]:
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        return cast("dict[str, Any]", OmegaConf.to_container(OmegaConf.create(tree), resolve=True))
+    except OmegaConfBaseException as error:
+        raise UserError(f"the config files can't be composed: {error}") from None
+
+
+def _is_another_model(in_file: object, chosen: dict[str, Any]) -> bool:
+    """Whether a --config file describes a model other than the chosen one. Its recipe is then that model's too."""
+    named = ModelSettings().model_dump() | chosen
+    keys = ("name", "architecture")
+    return isinstance(in_file, dict) and any(in_file.get(key, named[key]) != named[key] for key in keys)
 
 
 def validated(schema: type[S], tree: dict[str, Any], changes: dict[str, Any]) -> S:
     """Settings from a nested dict, and changes to it under dotted keys."""
+    try:
+        return schema.model_validate(_changed(tree, changes))
+    except ValidationError as error:
+        raise UserError("\n".join(_problems(error, schema))) from None
+
+
+def _changed(tree: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     tree = copy.deepcopy(tree)
     for key, value in changes.items():
         *sections, name = key.split(".")
@@ -84,10 +126,7 @@ def validated(schema: type[S], tree: dict[str, Any], changes: dict[str, Any]) ->
         for section in sections:
             node = node.setdefault(section, {})
         node[name] = value
-    try:
-        return schema.model_validate(tree)
-    except ValidationError as error:
-        raise UserError("\n".join(_problems(error, schema))) from None
+    return tree
 
 
 def keys_in(arguments: Sequence[str]) -> set[str]:
@@ -147,7 +186,7 @@ def _compose(choices: dict[str, str], groups: dict[str, list[str]], folder: Path
         overrides.append(f"{'' if group in _IN_DEFAULTS else '+'}{group}={option}")
     try:
         with initialize_config_dir(os.fspath(CONF), version_base="1.3"):
-            return cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides), resolve=True))
+            return cast("dict[str, Any]", OmegaConf.to_container(compose("config", overrides)))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         raise UserError(f"the config files can't be composed: {error}") from None
 
