@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 from ray_jobs.settings import Choices, Point, SweepSettings
+from tagnn.data.prepared import Prepared
 from tagnn.errors import UserError
 from tagnn.training.inputs import graph_key, prepared_for_each
 
@@ -11,8 +12,8 @@ _SHAPING = ("graph.", "model.steps", "model.positions", "model.evidence_dim")
 _MOST_SETS = 64
 
 
-def prepare_all(settings: SweepSettings, folder: Path) -> dict[str, str]:
-    """The prepared folder for each ``graph_key``."""
+def prepare_all(settings: SweepSettings, folder: Path) -> dict[str, Prepared]:
+    """The prepared data for each ``graph_key``."""
     sets = {graph_key(trial): trial for trial in map(settings.trial, _graph_points(settings))}
     if len(sets) > _MOST_SETS:
         raise UserError(f"the space has {len(sets)} sets of graph settings, and each must be prepared. The most is 64.")

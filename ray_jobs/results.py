@@ -7,6 +7,8 @@ import yaml
 
 from ray_jobs.settings import Point
 from ray_jobs.trial import Setup
+from tagnn.cli import literally
+from tagnn.data.location import Location
 from tagnn.errors import UserError
 from tagnn.evaluation.metrics import CHOSEN_BY
 
@@ -39,10 +41,17 @@ def write_best(setup: Setup, outcomes: list[Outcome], file: Path) -> Outcome:
         raise UserError("every trial failed.")
     best = setup.settings_at(winner.point)
     tree = best.model_dump(
-        include={"model": True, "train": True, "seed": True, "init_from": True, "data": {"prepared"}}
+        include={
+            "model": True,
+            "train": True,
+            "seed": True,
+            "init_from": True,
+            "allow_shrinking": True,
+            "data": {"prepared"},
+        }
     )
     tree["trainer"] = best.trainer.model_dump(include={"max_epochs", "max_steps", "val_check_interval", "precision"})
     if not winner.result["finished"]:  # Its score is from the step at which ASHA stopped it.
         tree["trainer"]["max_steps"] = winner.result["steps"]
-    file.write_text(yaml.safe_dump(tree), "utf-8")
+    Location.of(file).write(yaml.safe_dump(literally(tree)))
     return winner

@@ -5,32 +5,33 @@ import sys
 from pydantic import BaseModel
 
 from ray_jobs.cluster import connected
-from tagnn.config import Settings
 from tagnn.errors import UserError
 from tagnn.processes import orderly_signals
+from tagnn.training.study import Planned, finish
 
 
 class Job(BaseModel):
     address: str | None
     cpus: int
     gpus: float
-    runs: list[Settings]
+    runs: list[Planned]
 
 
-def _finish(settings: Settings) -> str | None:
+def _finish(run: Planned) -> str | None:
     """Returns the reason for a failure."""
-    from tagnn.training.study import finish
-
     try:
-        finish(settings)
-    except UserError as error:
+        finish(run)
+    except (UserError, OSError) as error:
         return str(error)
     return None
 
 
 def main(job: Job) -> None:
     placed = {"accelerator": "gpu" if job.gpus else "cpu", "enable_progress_bar": False}
-    runs = [run.model_copy(update={"trainer": run.trainer.model_copy(update=placed)}) for run in job.runs]
+    runs = []
+    for run in job.runs:
+        trainer = run.settings.trainer.model_copy(update=placed)
+        runs.append(run._replace(settings=run.settings.model_copy(update={"trainer": trainer})))
     with connected(job.address, dashboard=False):
         import ray
 
@@ -40,7 +41,7 @@ def main(job: Job) -> None:
         task, failed = ray.remote(num_cpus=job.cpus, num_gpus=job.gpus)(_finish), 0
         for run, result in zip(runs, [task.remote(run) for run in runs], strict=True):
             failure = ray.get(result)
-            print(f"{run.model.name}, seed {run.seed}: {failure or 'finished'}", flush=True)
+            print(f"{run.settings.model.name}, seed {run.settings.seed}: {failure or 'finished'}", flush=True)
             failed += bool(failure)
     if failed:
         raise UserError(f"{failed} runs failed. The others are kept.")

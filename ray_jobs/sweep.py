@@ -16,6 +16,7 @@ from tagnn.errors import UserError
 def main(settings: SweepSettings) -> None:
     from ray_jobs.data import prepare_all
     from ray_jobs.folder import claimed
+    from tagnn.data.holds import release
     from tagnn.training.implied import with_implied
 
     settings = with_implied(settings, sys.argv[1:])
@@ -26,13 +27,15 @@ def main(settings: SweepSettings) -> None:
             from ray_jobs.search import search
             from ray_jobs.trial import Setup
 
-            setup = Setup(settings, folder, prepared)
+            setup = Setup(settings, folder, {key: (data.folder, data.manifest) for key, data in prepared.items()})
             outcomes = search(setup)
     print(leaderboard(outcomes))
     if sum(outcome.over for outcome in outcomes) < settings.sweep.trials:
         raise UserError("the sweep was interrupted. The same command resumes it.")
     file = folder / "best.yaml"
     print(f"Wrote {file}: trial {write_best(setup, outcomes, file).number}.")
+    for data in prepared.values():
+        release(data.folder, folder)
     print("Next:", cli.command_line("tagnn.train", "--config", str(file), f"output={folder / 'best'}"))
 
 

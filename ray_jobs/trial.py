@@ -14,7 +14,7 @@ from ray_jobs.settings import Point, SweepSettings
 from ray_jobs.stopping import Stopper
 from tagnn.config import Settings
 from tagnn.data.location import Location
-from tagnn.data.prepared import Prepared
+from tagnn.data.prepared import Manifest, Prepared
 from tagnn.training.inputs import graph_key
 from tagnn.training.stages import new_run
 from tagnn.training.state import State
@@ -25,11 +25,13 @@ class Setup(NamedTuple):
 
     settings: SweepSettings
     folder: Path
-    prepared: dict[str, str]
+    prepared: dict[str, tuple[Location, Manifest]]  # by graph_key
 
     def settings_at(self, point: Point, **more: Any) -> Settings:
-        prepared = self.prepared[graph_key(self.settings.trial(point))]
-        return self.settings.trial(point | {"data.prepared": prepared} | more)
+        return self.settings.trial(point | {"data.prepared": str(self.data_at(point).folder)} | more)
+
+    def data_at(self, point: Point) -> Prepared:
+        return Prepared(*self.prepared[graph_key(self.settings.trial(point))])
 
     def trial_folder(self, name: str) -> Path:
         return self.folder / "trials" / name
@@ -56,17 +58,17 @@ def _run_trial(setup: Setup, point: Point) -> None:
         "trainer.devices": 1,
         "trainer.num_nodes": 1,
     }
-    settings = setup.settings_at(point, **own)
+    fit = functools.partial(_fit, setup.settings_at(point, **own), setup.data_at(point))
     if sweep.workers == 1:
-        _fit(settings, tune.report)
+        fit(tune.report)
     else:
         from ray_jobs.workers import fit_on_workers
 
-        fit_on_workers(functools.partial(_fit, settings), sweep, name, setup.folder / "workers")
+        fit_on_workers(fit, sweep, name, setup.folder / "workers")
 
 
-def _fit(settings: Settings, send: Callable[[dict[str, Any]], None], **placement: Any) -> None:
-    stopper, prepared = Stopper(Path(str(settings.output))), Prepared(Location.of(str(settings.data.prepared)))
+def _fit(settings: Settings, prepared: Prepared, send: Callable[[dict[str, Any]], None], **placement: Any) -> None:
+    stopper = Stopper(Path(str(settings.output)))
     listening = nullcontext() if dist.is_initialized() and dist.get_rank() else stopper.listening()
     with listening, new_run(settings, prepared, stopper, **placement) as run:
         sent = []

@@ -14,13 +14,14 @@ from pyspark.sql import functions as F
 from spark_jobs.stage import Facts, Job
 from spark_jobs.targets import count, targets
 from tagnn.config import GraphSettings
-from tagnn.data.location import Listing, Location
+from tagnn.data.location import Checksums, Listing, Location
 from tagnn.data.prepared import FOLDS
 from tagnn.data.shards import write_shard
 from tagnn.data.store import Store
 from tagnn.errors import UserError
 from tagnn.graphs.builder import Builder, stored_samples
 from tagnn.memory import reuse_freed_memory
+from tagnn.versions import CURRENT
 
 SHARD_SAMPLES = 8192
 _CAPS = ("targets_since", "max_user_samples", "max_samples")
@@ -31,6 +32,7 @@ _WRITTEN = "name string, number long, of long, samples long, size long, checksum
 class _Task(NamedTuple):
     store: Location
     files: Listing
+    checksums: Checksums
     graph: GraphSettings
     seed: int
     folder: Location
@@ -52,7 +54,7 @@ def run(job: Job, folder: Location) -> Facts:
     work = planned.where(F.col("samples") > 0).select("fold", of.alias("of"), *_SESSION)
     work = work.withColumn("shard", F.col("number") % F.col("of"))
     index = job.done["index"]
-    task = _Task(index.folder, index.files, job.graph, job.data.seed, folder)
+    task = _Task(index.folder, index.files, index.checksums, job.graph, job.data.seed, folder)
     groups = work.repartition(sum(shards.values()), "fold", "shard").groupBy("fold", "shard")
     rows = groups.applyInArrow(lambda sessions: _build_shard(task, sessions), _WRITTEN).collect()
     planned.unpersist()
@@ -68,6 +70,8 @@ def run(job: Job, folder: Location) -> Facts:
     return {
         "shards": {fold: [row for row in written if row["name"].startswith(fold)] for fold in FOLDS},
         "notes": notes,
+        "files": {row["name"]: row["size"] for row in written},
+        "checksums": {},  # A shard holds its own.
     }
 
 
@@ -80,7 +84,7 @@ def _builder(task: _Task) -> Builder:
     if key not in _open:
         _open.clear()
         reuse_freed_memory()
-        store = Store(task.store, task.files, SparkFiles.getRootDirectory())
+        store = Store(task.store, task.files, task.checksums, CURRENT, SparkFiles.getRootDirectory())
         _open[key] = store, Builder(store.index, task.graph)
     return _open[key][1]
 

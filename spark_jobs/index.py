@@ -11,8 +11,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from spark_jobs.filter import kept
-from spark_jobs.stage import Facts, Job, remove
-from tagnn.data.location import Location
+from spark_jobs.stage import Facts, Job
+from tagnn.data.location import Location, Output
 from tagnn.data.store import write_part
 from tagnn.graphs.index import ANONYMOUS
 from tagnn.graphs.kernel import Array
@@ -20,31 +20,34 @@ from tagnn.graphs.samples import offsets_of
 
 PART_EVENTS = 2_000_000
 _EVENT_COLUMNS = ["user", "session", "item", "time_ms", "position", "split"]
+Written = dict[str, Output]  # by path in the stage's folder
+Writer = Callable[[int, pa.Table], Written]
 
 
 def run(job: Job, folder: Location) -> Facts:
-    counts, events_folder = job.done["filter"].facts["steps"][-1], job.plan.target / "events"
+    counts = job.done["filter"].facts["steps"][-1]
     parts = -(-counts["events"] // PART_EVENTS)
     users = job.frame("split", "users").withColumnRenamed("number", "user_number")
     sessions = job.frame("split", "sessions").withColumnRenamed("number", "session_number")
     sessions = sessions.join(users, "user", "left").fillna(ANONYMOUS, ["user_number"])
     events = _placed(job, sessions).persist()
 
-    def write(rows: DataFrame, kind: str, writer: Callable[[int, pa.Table], None]) -> DataFrame:
+    def write(rows: DataFrame, kind: str, writer: Writer) -> DataFrame:
         part = F.floor(F.col(f"{kind}_number").cast("long") * parts / max(1, counts[f"{kind}s"]))
         parted = rows.withColumn("part", part).repartition(parts if parts == 1 else 4 * parts, "part")
-        return parted.groupBy("part").applyInArrow(_as_group_writer(writer), "part long")
+        return parted.groupBy("part").applyInArrow(_as_group_writer(writer), "name string, size long, checksum long")
 
     own = events.select(*_EVENT_COLUMNS, "session_number", "item_number", "user_number", "recent")
     posted = events.select("item", "item_number", "session_number", "position", _fitted(), _posted(job))
     owned = sessions.where(F.col("user").isNotNull()).select("user", "user_number", "session_number")
-    written = write(own, "session", functools.partial(_write_sessions, folder, events_folder))
+    written = write(own, "session", functools.partial(_write_sessions, folder))
     written = written.union(write(posted, "item", functools.partial(_write_items, folder)))
-    written.union(write(owned, "user", functools.partial(_write_users, folder))).collect()
+    reports = sorted(written.union(write(owned, "user", functools.partial(_write_users, folder))).collect())
     events.unpersist()
-    current = {_events_name(int(name[9:-6])) for name in folder.children() if name.startswith("sessions-")}
-    remove(events_folder, lambda name: name.startswith("part-") and name not in current)
-    return {}
+    return {
+        "files": {name: size for name, size, _ in reports},
+        "checksums": {name: checksum for name, _, checksum in reports},
+    }
 
 
 def _placed(job: Job, sessions: DataFrame) -> DataFrame:
@@ -64,10 +67,10 @@ def _posted(job: Job) -> Column:
     return (F.col("recent") & ((F.col("split") == "train") | F.lit(job.data.split == "time"))).alias("posted")
 
 
-def _as_group_writer(writer: Callable[[int, pa.Table], None]) -> Callable[[pa.Table], pa.Table]:
+def _as_group_writer(writer: Writer) -> Callable[[pa.Table], pa.Table]:
     def write(rows: pa.Table) -> pa.Table:
-        writer(rows["part"][0].as_py(), rows)
-        return rows.select(["part"]).slice(0, 1)
+        files = writer(rows["part"][0].as_py(), rows).items()
+        return pa.Table.from_pylist([{"name": name, "size": f.size, "checksum": f.checksum} for name, f in files])
 
     return write
 
@@ -79,11 +82,7 @@ def _grouped(rows: pa.Table, *order: str) -> tuple[pa.Table, Array, Array]:
     return rows, groups, offsets_of(np.bincount(groups))
 
 
-def _events_name(part: int) -> str:
-    return f"part-{part:05}.parquet"
-
-
-def _write_sessions(folder: Location, events_folder: Location, part: int, rows: pa.Table) -> None:
+def _write_sessions(folder: Location, part: int, rows: pa.Table) -> Written:
     rows, sessions, offsets = _grouped(rows, "session_number", "position")
     items, times = rows["item_number"].to_numpy(), rows["time_ms"].to_numpy()
     pairs = pc.unique(pa.array((sessions.astype(np.int64) << 32 | items)[rows["recent"].to_numpy()])).to_numpy()
@@ -95,12 +94,12 @@ def _write_sessions(folder: Location, events_folder: Location, part: int, rows: 
         "items": pa.LargeListArray.from_arrays(offsets, items),
         "times": pa.LargeListArray.from_arrays(offsets, times),
     }
-    write_part(folder, "sessions", part, columns)
-    with (events_folder / _events_name(part)).create() as file:
+    with (folder / (events := f"events/part-{part:05}.parquet")).create() as file:
         pq.write_table(pa.table({name: rows[name] for name in _EVENT_COLUMNS}), file, compression="zstd")
+    return write_part(folder, "sessions", part, columns) | {events: file}
 
 
-def _write_items(folder: Location, part: int, rows: pa.Table) -> None:
+def _write_items(folder: Location, part: int, rows: pa.Table) -> Written:
     rows, items, offsets = _grouped(rows, "item_number", "session_number", "position")
     sessions, count = rows["session_number"].to_numpy(), len(offsets) - 1
     last_in_session = np.append((np.diff(items) != 0) | (np.diff(sessions) != 0), True)
@@ -113,10 +112,10 @@ def _write_items(folder: Location, part: int, rows: pa.Table) -> None:
         "sessions": pa.LargeListArray.from_arrays(postings, sessions[posted]),
         "places": pa.LargeListArray.from_arrays(postings, rows["position"].to_numpy()[posted]),
     }
-    write_part(folder, "items", part, columns)
+    return write_part(folder, "items", part, columns)
 
 
-def _write_users(folder: Location, part: int, rows: pa.Table) -> None:
+def _write_users(folder: Location, part: int, rows: pa.Table) -> Written:
     rows, _, offsets = _grouped(rows, "user_number", "session_number")
     sessions = pa.LargeListArray.from_arrays(offsets, rows["session_number"].to_numpy())
-    write_part(folder, "users", part, {"id": rows["user"].take(offsets[:-1]), "sessions": sessions})
+    return write_part(folder, "users", part, {"id": rows["user"].take(offsets[:-1]), "sessions": sessions})

@@ -25,16 +25,19 @@ class PrepareSettings(Settings):
 def main(settings: PrepareSettings) -> None:
     from tagnn.data.log import find_layout
     from tagnn.data.prepared import finished, plan
+    from tagnn.data.privacy import closed_to, withholding
     from tagnn.training.implied import with_implied
 
     settings = with_implied(settings, sys.argv[1:]) if settings.init_from else settings
     data, graph, prepared = settings.data, settings.graph_for_model(), None
+    closed = 0
     if not data.table:  # Mistakes show before Spark starts.
         wanted = plan(data, graph)
+        closed = closed_to(wanted.files)
         if not (prepared := finished(wanted)):
             find_layout(wanted.files, data)
     if not prepared:
-        with session.start() as spark:
+        with withholding(closed), session.start() as spark:
             from spark_jobs.pipeline import prepare
 
             prepared = prepare(spark, data, graph, settings.until)

@@ -72,8 +72,13 @@ def user_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if found := re.search(r"tagnn\.errors\.UserError: (.*)", str(error)):
+        if found := re.search(r"(?:tagnn\.errors\.\w+Error: |OSError: (?=can't write))(.*)", str(error)):
             raise UserError(found[1]) from None
+        if found := re.search("No space left on device|File too large|Disk quota exceeded", str(error)):
+            raise UserError(
+                f"Spark can't write its files: {found[0]}. Make room in the output's folder and in Spark's "
+                "scratch folder (SPARK_LOCAL_DIRS, or /tmp), and repeat the command."
+            ) from None
         if found := re.search(r"Class \S*S3AFileSystem not found|No FileSystem for scheme \S+", str(error)):
             raise UserError(
                 f"Spark lacks the connector for this store ({found[0]}). Add it, or set data.cache."

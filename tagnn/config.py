@@ -307,6 +307,8 @@ class Settings(Section):
     """The run's folder. Unset: one under runs/, named from the settings."""
     init_from: str | None = None
     """A model folder whose weights and settings to start from."""
+    allow_shrinking: bool = False
+    """Go on when the log lacks most of the items or users of init_from, which are then dropped."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the weights, the order of samples, negatives and dropout."""
 

@@ -45,7 +45,9 @@ def main(settings: StudySettings) -> None:
         raise UserError("a study takes study.models=[a,b] and study.seeds=[0,1], and no model, seed or init_from.")
     if settings.trainer.devices * settings.trainer.num_nodes > 1:
         raise UserError("each run of a study has one device. To use more, set study.ray=true and study.gpus=1.")
-    folder = Path(settings.output or f"runs/study-{fingerprint(settings.data.model_dump())[:8]}").expanduser().resolve()
+    from tagnn.data.location import Location
+
+    folder = Location.of(settings.output or f"runs/study-{fingerprint(settings.data.model_dump())[:8]}").on_disk()
     runs = [
         _settings_of(arguments, model, seed, folder)
         for model in dict.fromkeys(study.models)
@@ -55,10 +57,11 @@ def main(settings: StudySettings) -> None:
 
     on_ray = study.model_dump(include={"address", "cpus", "gpus"}) if study.ray or study.address else None
     findings = conduct(runs, folder, on_ray)
-    from tagnn.data.location import Location
+    from tagnn.data.privacy import closed_to, withholding
     from tagnn.report.files import write_report
 
-    print("\n" + write_report(findings, Location.of(folder)).markdown())
+    with withholding(closed_to(map(Location.of, folder.glob("runs/*/ranks.parquet")))):
+        print("\n" + write_report(findings, Location.of(folder)).markdown())
     print(f"Wrote {folder / 'report.html'}, with results.csv, tables, figures and ranks beside it.")
     kept = [word for word in arguments if not word.lstrip("+").startswith(("study.", "output="))]
     print("Next, for a model to deploy:", cli.command_line("tagnn.train", *kept))

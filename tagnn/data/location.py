@@ -1,12 +1,18 @@
 """Files and folders, on disk or in an object store."""
 
+import io
 import os
+import re
+import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -15,6 +21,32 @@ from pyarrow import fs
 from tagnn.errors import UserError
 
 Listing = dict[str, int]  # sizes by file name
+Checksums = dict[str, int]  # CRC-32s by file name
+DRAFT = r"\.[0-9a-f]{32}\.draft"  # the name of a file while it is written
+_BLOCK_BYTES = 1 << 22
+
+
+class Output(io.RawIOBase):
+    """A file that is being written. It keeps its size and checksum, and any error, which some libraries swallow."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self.size, self.checksum = stream, 0, 0
+        self.error: OSError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.size
+
+    def write(self, content: Any) -> int:
+        try:
+            written: int = self._stream.write(content)
+        except OSError as error:
+            self.error = error
+            raise
+        self.size, self.checksum = self.size + written, zlib.crc32(content, self.checksum)
+        return written
 
 
 @dataclass(frozen=True)
@@ -28,11 +60,15 @@ class Location:
         >>> str(Location.of("s3a://logs/dt=2024-01-01/") / "a b.csv")
         's3://logs/dt=2024-01-01/a b.csv'
         """
-        scheme, found, rest = str(uri).partition("://")
-        if not found or scheme == "file":
-            return cls("", os.path.abspath(os.path.expanduser(rest or uri)))
-        host, _, path = rest.partition("/")
-        return cls(f"{'s3' if scheme == 's3a' else scheme}://{host}", f"/{path}".rstrip("/"))
+        if not (parts := re.fullmatch(r"([a-zA-Z][\w+.-]+):(?=/)(?://([^/]*))?(.*)", str(uri), re.DOTALL)):
+            return cls("", os.path.abspath(os.path.expanduser(uri)))
+        scheme, host, path = parts[1].lower(), parts[2], parts[3]
+        if scheme == "file" and host in (None, "", "localhost"):
+            return cls("", os.path.abspath(unquote(path) or "/"))
+        if host is None or scheme in ("file", "dbfs"):
+            mount = f", such as /dbfs{path}" * (scheme == "dbfs")
+            raise UserError(f"can't open {uri}. Give a path on this machine{mount}, or a URI like s3://bucket/path.")
+        return cls(f"{'s3' if scheme == 's3a' else scheme}://{host}", path.rstrip("/"))
 
     def __str__(self) -> str:
         return self.root + self.path
@@ -52,6 +88,11 @@ class Location:
     def is_local(self) -> bool:
         return not self.root
 
+    def on_disk(self) -> Path:
+        if not self.is_local:
+            raise UserError(f"{self} must be a folder on a disk, which all nodes share.")
+        return Path(self.path)
+
     def info(self) -> fs.FileInfo:
         system, path = self._resolved()
         return system.get_file_info(path)
@@ -68,14 +109,24 @@ class Location:
     def listing(self) -> Listing:
         return {name: info.size for name, info in self.children(recursive=True).items() if info.is_file}
 
-    def faults(self, expected: Listing) -> list[str]:
-        """The files that are not as they were written."""
-        found = self.listing()
-        return [
-            f"{self / name} is missing" if name not in found else f"{self / name} has {found[name]} of its {size} bytes"
-            for name, size in expected.items()
-            if found.get(name) != size
-        ]
+    def faults(self, sizes: Listing, checksums: Checksums | None = None) -> list[str]:
+        """The files that are not as they were written. Only those with a checksum are read."""
+        found, faults = self.listing(), []
+        for name, size in sizes.items():
+            if name not in found:
+                faults.append(f"{self / name} is missing")
+            elif found[name] != size:
+                faults.append(f"{self / name} has {found[name]} of its {size} bytes")
+            elif checksums and name in checksums and (self / name).checksum() != checksums[name]:
+                faults.append(f"{self / name} is damaged: its checksum differs")
+        return faults
+
+    def checksum(self) -> int:
+        checksum = 0
+        with self.open() as stream:
+            while block := stream.read(_BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+        return checksum
 
     def open(self) -> pa.NativeFile:
         system, path = self._resolved()
@@ -86,24 +137,31 @@ class Location:
             return bytes(file.read())
 
     @contextmanager
-    def create(self) -> Iterator[pa.NativeFile]:
+    def create(self) -> Iterator[Output]:
         """Write a file that appears whole or not at all."""
         system, path = self._resolved()
         if self.root.startswith(("s3:", "gs:")):  # An upload is published when it is closed.
-            buffer = pa.BufferOutputStream()
-            yield buffer
-            with system.open_output_stream(path, compression=None) as file:
-                file.write(buffer.getvalue())
+            yield Output(buffer := pa.BufferOutputStream())
+            with system.open_output_stream(path, compression=None) as stream:
+                stream.write(buffer.getvalue())
             return
-        folder = path.rpartition("/")[0]
-        system.create_dir(folder)
-        draft = f"{folder}/.{uuid.uuid4().hex}.draft"
+        draft = self.parent / f".{uuid.uuid4().hex}.draft"
+        system.create_dir(self.parent._resolved()[1] or "/")
         try:
-            with system.open_output_stream(draft, compression=None) as file:
-                yield file
-            system.move(draft, path)
+            with system.open_output_stream(draft._resolved()[1], compression=None) as stream:
+                file = Output(stream)
+                try:
+                    yield file
+                finally:
+                    if file.error:
+                        reason = os.strerror(file.error.errno) if file.error.errno else file.error
+                        raise OSError(f"can't write {self}: {reason}.") from None
+            if self.is_local:
+                with open(draft.path, "rb") as written:
+                    os.fsync(written.fileno())
+            draft.move_to(self)
         finally:
-            (self.parent / draft.rpartition("/")[2]).remove()
+            draft.remove()
 
     def write(self, content: bytes | str) -> None:
         with self.create() as file:
@@ -111,7 +169,12 @@ class Location:
 
     def copy_to(self, target: "Location") -> None:
         with self.open() as source, target.create() as file:
-            file.upload(source, buffer_size=1 << 23)
+            shutil.copyfileobj(source, file, _BLOCK_BYTES)
+
+    def move_to(self, target: "Location") -> None:
+        system, path = self._resolved()
+        system.create_dir(target.parent._resolved()[1] or "/")
+        system.move(path, target._resolved()[1])
 
     def remove(self) -> None:
         system, path = self._resolved()

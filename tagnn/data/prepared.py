@@ -1,20 +1,23 @@
 """A prepared folder: its manifest, the fingerprints that name its parts, and how to open it."""
 
-import json
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from tagnn.config import Columns, DataSettings, GraphSettings, LogSettings, fingerprint
 from tagnn.data.datasets import log_path
 from tagnn.data.files import find_files
-from tagnn.data.location import Listing, Location
+from tagnn.data.location import Checksums, Listing, Location
+from tagnn.data.privacy import closed_to
+from tagnn.data.records import read_record
 from tagnn.data.shards import Shard
 from tagnn.data.store import Store
-from tagnn.errors import UserError
+from tagnn.errors import DamageError, UserError
+from tagnn.versions import CURRENT, Versions
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 FOLDS = ("train", "validation", "test", "final")
 DEFAULT_ROOT = "prepared"
@@ -30,7 +33,6 @@ _STAGE_SETTINGS = {
     "graphs": {*DataSettings.model_fields, *GraphSettings.model_fields} - PLACES,
 }
 STAGES = tuple(_STAGE_SETTINGS)
-M = TypeVar("M", bound=BaseModel)
 
 
 class Counts(BaseModel):
@@ -63,7 +65,8 @@ class PreparedWith(BaseModel):
 
 class Manifest(BaseModel):
     format: int = FORMAT
-    fingerprint: str
+    fingerprint: str  # of the input and the settings
+    versions: Versions = Versions()
     settings: PreparedWith
     columns: Columns
     date_order: str | None
@@ -73,6 +76,8 @@ class Manifest(BaseModel):
     periods: Periods
     index_folder: str
     index_files: Listing
+    event_files: Listing = {}
+    checksums: Checksums = {}  # of those two kinds; each shard has its own
     shard_folder: str
     shards: dict[str, list[Shard]]
 
@@ -88,13 +93,17 @@ class Plan(NamedTuple):
     target: Location
     cache: Location
 
+    def stage_name(self, stage: str) -> str:
+        versions = CURRENT.model_dump() if stage == STAGES[-1] else CURRENT.reading
+        return f"{stage}-{fingerprint(self.keys[stage], versions)}"
+
 
 def plan(data: DataSettings, graph: GraphSettings, table_digest: object = None) -> Plan:
     files = {} if data.table else find_files(log_path(data))
-    key = fingerprint(FORMAT, data.table, table_digest, [(str(file), i.size, i.mtime_ns) for file, i in files.items()])
+    key = fingerprint(1, data.table, table_digest, [(str(file), i.size, i.mtime_ns) for file, i in files.items()])
     values, keys = data.model_dump() | graph.model_dump(), {}
     for stage, names in _STAGE_SETTINGS.items():
-        key = keys[stage] = fingerprint(key, {name: values[name] for name in names})
+        key = keys[stage] = fingerprint(key, {name: values[name] for name in names & set(values)})
     if data.table and not data.prepared:
         raise UserError("with data.table, say where the prepared data goes: data.prepared=FOLDER.")
     root = Location.of(data.prepared or DEFAULT_ROOT)
@@ -104,38 +113,50 @@ def plan(data: DataSettings, graph: GraphSettings, table_digest: object = None) 
     return Plan(list(files), keys, root if data.prepared else root / key, cache)
 
 
-def read_versioned(file: Location, schema: type[M], version: int) -> M:
-    """Read a JSON file with a ``format`` number."""
-    try:
-        content: dict[str, Any] = json.loads(file.read())
-        if content["format"] > version:
-            raise UserError(f"{file} has format {content['format']}, and this tagnn reads {version}. Upgrade tagnn.")
-        return schema.model_validate(content)
-    except (ValueError, ValidationError, KeyError, TypeError):
-        raise UserError(f"{file} is damaged, or was not written by tagnn.") from None
-
-
 class Prepared:
-    def __init__(self, folder: Location) -> None:
-        if not (folder / MANIFEST).exists():
+    """A folder's current data or, given its ``manifest``, data that is kept for a run."""
+
+    def __init__(self, folder: Location, manifest: Manifest | None = None) -> None:
+        if not manifest and not (folder / MANIFEST).exists():
             raise UserError(f"{folder} holds no finished prepared data. Add data.path=LOG to prepare it.")
         self.folder = folder
-        self.manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT)
-        self.shard_folder = folder / self.manifest.shard_folder
+        self.manifest = manifest or read_record(folder / MANIFEST, Manifest)
+        self.index_folder, self.shard_folder = folder / self.manifest.index_folder, folder / self.manifest.shard_folder
+
+    @property
+    def edition(self) -> tuple[str, Versions]:
+        """Data of one edition has the same contents."""
+        return self.manifest.fingerprint, self.manifest.versions
+
+    @property
+    def closed(self) -> int:
+        """The permissions that the log withheld."""
+        return closed_to(self.index_folder / name for name in self.manifest.index_files)
 
     def faults(self) -> list[str]:
+        """By size. The store and the shards verify their checksums as they are read."""
         shards = {shard.name: shard.size for fold in self.manifest.shards.values() for shard in fold}
-        index = self.folder / self.manifest.index_folder
-        return self.shard_folder.faults(shards) + index.faults(self.manifest.index_files)
+        return self.shard_folder.faults(shards) + self.index_folder.faults(self.manifest.index_files)
+
+    def is_whole(self) -> bool:
+        return not (self.faults() or self.index_folder.faults(self.manifest.index_files, self.manifest.checksums))
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.folder / self.manifest.index_folder, self.manifest.index_files)
+        manifest = self.manifest
+        return Store(self.index_folder, manifest.index_files, manifest.checksums, manifest.versions)
+
+
+def current_in(folder: Location) -> Prepared | None:
+    """None if the manifest is missing or damaged: preparing again mends both."""
+    with suppress(DamageError):
+        return Prepared(folder) if (folder / MANIFEST).exists() else None
+    return None
 
 
 def finished(wanted: Plan) -> Prepared | None:
     """The plan's result, if it is there, current and whole."""
-    if not (wanted.target / MANIFEST).exists():
+    prepared = current_in(wanted.target)
+    if not prepared or prepared.edition != (wanted.keys["graphs"], CURRENT) or not prepared.is_whole():
         return None
-    prepared = Prepared(wanted.target)
-    return prepared if prepared.manifest.fingerprint == wanted.keys["graphs"] and not prepared.faults() else None
+    return None if prepared.folder.faults(prepared.manifest.event_files, prepared.manifest.checksums) else prepared

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from tagnn.data.location import Location
-from tagnn.errors import UserError
+from tagnn.errors import DamageError
 from tagnn.graphs.samples import Ragged, Samples
 
 BLOCK_SAMPLES = 64
@@ -67,6 +67,7 @@ class ShardReader:
     def __init__(self, folder: Location, shard: Shard) -> None:
         self.location = folder / shard.name
         self._file = self.location.open()
+        self._size = self._file.size()
         footer = self._checked(shard.size - shard.blocks * _ENTRY_BYTES, shard.size, shard.checksum)
         self._table = np.frombuffer(footer, "<i8").reshape(-1, 3).tolist()
 
@@ -76,7 +77,7 @@ class ShardReader:
         return pa.ipc.open_stream(_ZSTD.decompress(packed, size)).read_next_batch()
 
     def _checked(self, start: int, stop: int, checksum: int) -> bytes:
-        content: bytes = self._file.read_at(stop - start, start)
-        if zlib.crc32(content) != checksum:
-            raise UserError(f"the shard {self.location} is damaged. Delete it, and prepare the data again.")
+        content: bytes = self._file.read_at(stop - start, start) if 0 <= start <= stop <= self._size else b""
+        if not content or zlib.crc32(content) != checksum:
+            raise DamageError(f"the shard {self.location} is damaged. Delete it, and prepare the data again.")
         return content

@@ -11,14 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tagnn.data.location import Listing, Location
-from tagnn.errors import UserError
-from tagnn.graphs.index import Index
+from tagnn.data.location import Checksums, Listing, Location, Output
+from tagnn.errors import DamageError
+from tagnn.graphs.index import Index, is_sound
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import offsets_of
+from tagnn.versions import Versions
 
 UNKNOWN = -1
 _FEW = 256
+_REMEDY = "Copy the folder again, or prepare the data again with data.path=LOG."
 _NUMBERS = pa.large_list(pa.int32())
 SCHEMAS = {
     "sessions": pa.schema(
@@ -38,10 +40,11 @@ SCHEMAS = {
 }
 
 
-def write_part(folder: Location, table: str, part: int, columns: dict[str, object]) -> None:
-    batch = pa.table(columns, SCHEMAS[table]).combine_chunks()
-    with (folder / f"{table}-{part:05}.arrow").create() as file, pa.ipc.new_file(file, batch.schema) as writer:
+def write_part(folder: Location, table: str, part: int, columns: dict[str, object]) -> dict[str, Output]:
+    batch, name = pa.table(columns, SCHEMAS[table]).combine_chunks(), f"{table}-{part:05}.arrow"
+    with (folder / name).create() as file, pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_table(batch)
+    return {name: file}
 
 
 class Ids:
@@ -54,6 +57,9 @@ class Ids:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def are_sorted(self) -> bool:
+        return len(self) < 2 or bool(pc.all(pc.less(self.ids[:-1], self.ids[1:])).as_py())
 
     def _number(self, name: str) -> int:
         place = bisect.bisect_left(self.ids, name, key=lambda scalar: scalar.as_py())
@@ -77,24 +83,28 @@ class Ids:
 class Store:
     """One local part is mapped as it is. Others are first laid end to end in ``scratch``, which processes can share."""
 
-    def __init__(self, folder: Location, files: Listing, scratch: str | None = None) -> None:
+    def __init__(
+        self, folder: Location, files: Listing, checksums: Checksums, versions: Versions, scratch: str | None = None
+    ) -> None:
+        self.folder, self.files, self.checksums, self.versions = folder, files, checksums, versions
+        self._shared_scratch = scratch
         if faults := folder.faults(files):
-            raise UserError(f"{faults[0]}. Copy or prepare the folder again.")
-        self.folder, self.files, self._shared_scratch = folder, files, scratch
+            raise DamageError(f"{faults[0]}. {_REMEDY}")
         self.tables = {
             table: pa.concat_tables(
-                [self._mapped(name) for name in sorted(files) if name.startswith(table)] or [schema.empty_table()]
+                [self._mapped(name, schema) for name in sorted(files) if name.startswith(table)]
+                or [schema.empty_table()]
             )
             for table, schema in SCHEMAS.items()
         }
         self.items, self.users = Ids(self.tables["items"]["id"]), Ids(self.tables["users"]["id"])
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Store, (self.folder, self.files, self._shared_scratch)
+        return Store, (self.folder, self.files, self.checksums, self.versions, self._shared_scratch)
 
     @cached_property
     def index(self) -> Index:
-        return Index(
+        index = Index(
             session_user=self.column("sessions", "user"),
             session_end=self.column("sessions", "end"),
             session_distinct=self.column("sessions", "distinct"),
@@ -107,6 +117,9 @@ class Store:
             user_offsets=self._offsets("users", "sessions"),
             user_sessions=self.column("users", "sessions"),
         )
+        if not (is_sound(index) and self.items.are_sorted() and self.users.are_sorted()):
+            raise DamageError(f"the index in {self.folder} is damaged: its parts don't fit together. {_REMEDY}")
+        return index
 
     def column(self, table: str, name: str) -> Array:
         """A column's numbers; those of a list column, end to end."""
@@ -141,7 +154,7 @@ class Store:
                         file.write(part)
         return _frozen(np.frombuffer(pa.memory_map(target.path).read_buffer(), dtype))
 
-    def _mapped(self, name: str) -> pa.Table:
+    def _mapped(self, name: str, schema: pa.Schema) -> pa.Table:
         file = self.folder / name
         if not file.is_local:
             with (self._scratch / "lock").locked(quiet=True):
@@ -149,9 +162,18 @@ class Store:
                     file.copy_to(self._scratch / name)
             file = self._scratch / name
         try:
-            return pa.ipc.open_file(pa.memory_map(file.path)).read_all()
-        except (pa.ArrowException, OSError) as error:
-            raise UserError(f"{self.folder / name} is damaged ({error}). Copy or prepare the folder again.") from None
+            if name in self.checksums and file.checksum() != self.checksums[name]:
+                raise ValueError("its checksum differs")
+            table = pa.ipc.open_file(pa.memory_map(file.path)).read_all()
+            if table.schema != schema:
+                raise ValueError("it has other columns")
+            table.validate(full=True)
+            lists = [chunk.values for column in table.columns if column.type.num_fields for chunk in column.chunks]
+            if any(values.null_count for values in (*table.columns, *lists)):
+                raise ValueError("it has gaps")
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise DamageError(f"{self.folder / name} is damaged ({error}). {_REMEDY}") from None
+        return table
 
     @cached_property
     def _scratch(self) -> Location:

@@ -34,6 +34,49 @@ class History(NamedTuple):
 
 
 @looping
+def is_sound(index: Index) -> bool:
+    """Whether every number leads where it should. Kernels check no bounds, so a stored index must pass this first."""
+    sessions, items, users = len(index.session_end), len(index.item_offsets) - 1, len(index.user_offsets) - 1
+    if not (
+        sessions > 0
+        and len(index.times) == len(index.items)
+        and len(index.posting_places) == len(index.postings)
+        and _are_offsets(index.session_offsets, len(index.items), 1)
+        and _are_offsets(index.item_offsets, len(index.postings), 0)
+        and _are_offsets(index.user_offsets, len(index.user_sessions), 0)
+        and _lie_within(index.items, 0, items)
+        and _lie_within(index.session_user, ANONYMOUS, users)
+        and _lie_within(index.session_distinct, 1, items + 1)
+        and _lie_within(index.postings, 0, sessions)
+        and _lie_within(index.user_sessions, 0, sessions)
+    ):
+        return False
+    for item in range(items):
+        for posting in range(index.item_offsets[item], index.item_offsets[item + 1]):
+            start, stop = latest_events(index, index.postings[posting], len(index.items))
+            event = start + index.posting_places[posting]
+            if not start <= event < stop or index.items[event] != item:
+                return False
+    return True
+
+
+@looping
+def _are_offsets(offsets: Array, total: int, shortest: int) -> bool:
+    fits = offsets[0] == 0 and offsets[-1] == total
+    for place in range(1, len(offsets)):
+        fits &= offsets[place] - offsets[place - 1] >= shortest
+    return bool(fits)
+
+
+@looping
+def _lie_within(values: Array, low: int, high: int) -> bool:
+    fits = True
+    for value in values:
+        fits &= low <= value < high
+    return fits
+
+
+@looping
 def ended_before(index: Index, cutoff: int) -> int:
     """The horizon of a cut-off: sessions numbered below it ended strictly earlier, and only they may be seen."""
     return first_at_least(index.session_end, 0, len(index.session_end), cutoff)

@@ -1,5 +1,6 @@
 """What training, scoring and serving ask of a model."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +17,7 @@ class Model(nn.Module):
     """An item's score is its vector's product with a sample's query. Subclasses write ``collate`` and ``forward``."""
 
     ROWS_BY_ID: ClassVar = {"embedding": "items"}  # The weights that a warm start matches by id, and whose ids.
+    OPTIONS: ClassVar[Collection[str] | None] = None  # The names of model.options; None for whichever are read.
 
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__()

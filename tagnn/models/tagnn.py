@@ -20,6 +20,7 @@ _FIRST_SCALE = 12.0
 
 
 class TAGNN(Model):
+    OPTIONS = ()
     graph_weight: Tensor
 
     def __init__(self, settings: ModelSettings, store: Store) -> None:

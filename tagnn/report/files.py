@@ -15,6 +15,8 @@ from tagnn.report.findings import Findings
 from tagnn.report.groups import FEW_SAMPLES, groupings
 from tagnn.report.markup import Table
 
+REPORT_FILES = ("report.html", "results.csv", "ranks.parquet", "tables.md", "tables.tex", "figures")
+
 
 class Part(NamedTuple):
     title: str

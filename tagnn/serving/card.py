@@ -6,25 +6,27 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tagnn.config import Columns, GraphSettings, LogSettings, ModelSettings, Recipe
-from tagnn.data.location import Listing, Location
-from tagnn.data.prepared import read_versioned
+from tagnn.data.location import Checksums, Listing, Location
+from tagnn.data.records import read_record
 from tagnn.data.requests import with_trained_columns
 from tagnn.data.tables import open_table
 from tagnn.errors import UserError
+from tagnn.versions import Versions
 
-FORMAT = 1
+FORMAT = 2
 CARD, WEIGHTS, INDEX = "model.json", "weights.safetensors", "index"
 
 
 class Card(BaseModel):
     format: int = FORMAT
+    versions: Versions = Versions()
     model: ModelSettings
     train: Recipe
     graph: GraphSettings
     log: LogSettings
     columns: Columns  # as found in the training log
     index_files: Listing
-    checksums: dict[str, int]  # the CRC-32 of each other file
+    checksums: Checksums  # of each other file
     last_event_ms: int  # of the index
     learnt_until_ms: int  # No later event has shaped the weights.
 
@@ -44,4 +46,4 @@ def read_card(path: str | Path) -> Card:
     if not (folder / CARD).exists():
         hint = f"Did you mean {Path(path) / 'model'}?" if (folder / "model" / CARD).exists() else "Give RUN/model."
         raise UserError(f"{path} is not a model folder: it has no {CARD}. {hint}")
-    return read_versioned(folder / CARD, Card, FORMAT)
+    return read_record(folder / CARD, Card)

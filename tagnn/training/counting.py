@@ -55,12 +55,7 @@ class CountingRun(Run):
 
     def _choices(self) -> dict[str, tuple[float, ...]]:
         """``model.options`` fixes a value."""
-        known, fixed = self.model.CHOICES, self.settings.model.options
-        for name, value in fixed.items():
-            if name not in known or isinstance(value, str) or value < 0:
-                names = ", ".join(known) or "none"
-                raise UserError(f"model.options.{name}={value}: this model's options are numbers from 0: {names}.")
-        return known | {name: (float(value),) for name, value in fixed.items()}
+        return self.model.CHOICES | {name: (float(value),) for name, value in self.settings.model.options.items()}
 
     def _sessions(self, before_ms: int | None) -> Ragged:
         """The sessions that may be neighbours, up to a time."""

@@ -45,6 +45,8 @@ class DescentRun(Run, pl.Callback):
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         """Lightning calls this once the ranks have met."""
         self._device = trainer.strategy.root_device
+        if trainer.strategy.broadcast(self.prepared.edition) != self.prepared.edition:
+            raise UserError(f"{self.prepared.folder} was prepared again while the ranks started. Repeat the command.")
         if trainer.is_global_zero:
             self.lead()
 

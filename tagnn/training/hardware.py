@@ -54,12 +54,7 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback], **place
         ".*(does not have many workers|LeafSpec|`broadcast_buffers` is deprecated|`srun` command is available).*",
     )
     reuse_freed_memory()
-    gpu = settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
-    if gpu and torch.cuda.device_count() < settings.devices:
-        raise UserError(
-            f"trainer.devices={settings.devices}, but this machine has {torch.cuda.device_count()} GPUs. "
-            "Lower it, or set trainer.accelerator=cpu."
-        )
+    gpu = uses_gpu(settings)
     if not placement:
         strategy = DataParallel(settings) if settings.devices * settings.num_nodes > 1 else "auto"
         placement = {"devices": settings.devices, "num_nodes": settings.num_nodes, "strategy": strategy}
@@ -77,6 +72,16 @@ def new_trainer(settings: TrainerSettings, callbacks: list[pl.Callback], **place
         use_distributed_sampler=False,
         **placement,
     )
+
+
+def uses_gpu(settings: TrainerSettings) -> bool:
+    gpu = settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
+    if gpu and torch.cuda.device_count() < settings.devices:
+        raise UserError(
+            f"trainer.devices={settings.devices}, but this machine has {torch.cuda.device_count()} GPUs. "
+            "Lower it, or set trainer.accelerator=cpu."
+        )
+    return gpu
 
 
 def precision_for(setting: str, gpu: bool) -> Any:

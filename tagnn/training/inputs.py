@@ -7,31 +7,61 @@ from pathlib import Path
 
 import yaml
 
-from tagnn.cli import command_line, flattened
+from tagnn.cli import command_line, flattened, literally
 from tagnn.config import CANDIDATES, DataSettings, Settings, fingerprint
+from tagnn.data.holds import hold, holds_on
 from tagnn.data.location import Location
-from tagnn.data.prepared import MANIFEST, PLACES, Prepared, finished, plan
+from tagnn.data.prepared import MANIFEST, PLACES, Prepared, current_in, finished, plan
 from tagnn.errors import UserError
 from tagnn.processes import run_module
 from tagnn.serving.card import read_card
+from tagnn.training.folder import METRICS, RunFolder, begun_in, output_of
 from tagnn.training.launch import is_launched
+from tagnn.training.options import check_options
+from tagnn.training.warm import require_same_model
+from tagnn.versions import CURRENT, Versions
 
 _JOB = "spark_jobs.prepare"
+_NOTHING_HELD_OUT = "data.split=none holds nothing out to validate on. Train with time or last_session."
 _SOURCES = {f"data.{name}" for name in PLACES}
 
 
-def prepared_for(settings: Settings, arguments: Sequence[str]) -> Prepared:
-    """``arguments`` are the command line's, which the Spark job takes as they are."""
+def prepared_for(settings: Settings, arguments: Sequence[str], home: Path | None = None) -> Prepared:
+    """``arguments`` are the command line's, which the Spark job takes as they are.
+
+    A run that has begun goes on with its own data. So do the runs of a study or sweep, whose folder is ``home``.
+    """
     data = settings.data
+    check_options(settings.model)
+    if data.split == "none":
+        raise UserError(_NOTHING_HELD_OUT)
     if data.table and not is_launched() and settings.trainer.num_nodes == 1:
+        if not home:
+            begun = begun_in(output_of(settings.output)) if settings.output else None
+            _check_run(settings, *(begun.edition if begun else ("", CURRENT)))
         _run_job(arguments)  # Only Spark can tell whether a table has changed.
     if target := prepared_alone(data):
-        prepared = Prepared(target)
+        home = home or (output_of(settings.output) if settings.output else None)
+        prepared = kept_for(home, target) or Prepared(target)
         _check_agreement(settings, prepared)
     else:
-        prepared = _current(settings, arguments)
+        prepared = _current(settings, arguments, home)
     _check_fit(settings, prepared)
     return prepared
+
+
+def kept_for(home: Path | None, target: Location, wanted: str | None = None) -> Prepared | None:
+    """The data in ``target`` that the runs in ``home`` began on. ``wanted`` is the fingerprint that it must have."""
+    if not home or not target.exists():
+        return None
+    begun = [begun_in(folder) for folder in (home, *home.glob("runs/*"), *home.glob("trials/*"))]
+    editions, holds = {run.edition for run in begun if run}, list(holds_on(target).values())
+    if not wanted and (home / METRICS).exists():  # It has finished, unless it is being extended.
+        holds = [held for held in holds if held.owner == str(home.resolve())]
+    for prepared in filter(None, (current_in(target), *(Prepared(target, held.manifest) for held in holds))):
+        if prepared.edition in editions and wanted in (None, prepared.manifest.fingerprint) and prepared.is_whole():
+            return prepared
+    return None
 
 
 def prepared_alone(data: DataSettings) -> Location | None:
@@ -42,18 +72,19 @@ def prepared_alone(data: DataSettings) -> Location | None:
     return None if data.dataset and not (target / MANIFEST).exists() else target
 
 
-def prepared_for_each(runs: Sequence[Settings], scratch: Path) -> dict[str, str]:
-    """The prepared folder for each ``graph_key`` of the runs, which share their data settings."""
+def prepared_for_each(runs: Sequence[Settings], home: Path) -> dict[str, Prepared]:
+    """The data for each ``graph_key`` of the runs, which share their data settings. It is held for ``home``."""
     sets, folders = {graph_key(run): run for run in runs}, {}
     for key, run in sets.items():
         if len(sets) > 1 and (root := run.data.prepared) and (run.data.table or not prepared_alone(run.data)):
             places = {"prepared": f"{root}/{key}", "cache": run.data.cache or f"{root}/stages"}
             run = run.model_copy(update={"data": run.data.model_copy(update=places)})
-        request = Location.of(scratch / f"prepare-{key}.yaml")
+        request = Location.of(home / f"prepare-{key}.yaml")
         tree = run.model_dump(include={"data"}, exclude_unset=True) | {"graph": run.graph_for_model().model_dump()}
-        request.write(yaml.safe_dump(tree))
+        request.write(yaml.safe_dump(literally(tree)))
         try:
-            folders[key] = str(prepared_for(run, ["--config", request.path]).folder)
+            folders[key] = prepared_for(run, ["--config", request.path], home)
+            hold(folders[key], home)
         finally:
             request.remove()
     return folders
@@ -63,12 +94,15 @@ def graph_key(settings: Settings) -> str:
     return fingerprint(settings.graph_for_model().model_dump())
 
 
-def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
+def _current(settings: Settings, arguments: Sequence[str], home: Path | None) -> Prepared:
     wanted = plan(settings.data, settings.graph_for_model())
-    if prepared := finished(wanted):
+    own = kept_for(home or RunFolder(settings, wanted.keys["graphs"]).path, wanted.target, wanted.keys["graphs"])
+    if prepared := own or finished(wanted):
         return prepared
     if settings.trainer.num_nodes > 1:
         raise UserError(f"the data is not prepared yet. Run this once, first:\n{command_line(_JOB, *arguments)}")
+    if not home and not is_launched():
+        _check_run(settings, wanted.keys["graphs"], CURRENT)
     turn = Location.of(tempfile.gettempdir()) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
     with turn.locked():  # Under torchrun or Slurm, all ranks arrive here at once.
         try:
@@ -81,6 +115,16 @@ def _current(settings: Settings, arguments: Sequence[str]) -> Prepared:
     return prepared
 
 
+def _check_run(settings: Settings, data_fingerprint: str, versions: Versions) -> None:
+    """Find what would stop the run before the log is prepared, which can take hours."""
+    from tagnn.training.hardware import uses_gpu
+
+    RunFolder(settings, data_fingerprint, versions).check_free()
+    uses_gpu(settings.trainer)
+    if settings.init_from:
+        require_same_model(settings.model, settings.init_from)
+
+
 def _run_job(arguments: Sequence[str]) -> None:
     run_module(_JOB, *arguments, "next_command=false")
 
@@ -88,9 +132,9 @@ def _run_job(arguments: Sequence[str]) -> None:
 def _check_agreement(settings: Settings, prepared: Prepared) -> None:
     stored = flattened(prepared.manifest.settings.model_dump())
     for key, value in flattened(settings.model_dump(include={"data", "graph"}, exclude_unset=True)).items():
-        if key not in _SOURCES and value != stored[key]:
+        if key not in _SOURCES and value != stored.get(key):
             raise UserError(
-                f"{prepared.folder} was prepared with {key}={stored[key]}, not {value}. "
+                f"{prepared.folder} was prepared with {key}={stored.get(key)}, not {value}. "
                 "Leave that setting out, or add data.path=LOG to prepare it again."
             )
 
@@ -101,6 +145,8 @@ def _check_fit(settings: Settings, prepared: Prepared) -> None:
     changed = flattened(stored.model_dump(exclude_defaults=True))
     changed |= {f"graph.{key}": getattr(stored.graph, key) for key in ("evidence", "max_positions")}
     again += [f"{key}={value}" for key, value in changed.items() if key not in _SOURCES]
+    remedy = f"Prepare it again: {command_line(_JOB, *again)}"
+    prepared.manifest.versions.require_features(bool(settings.model.evidence_dim), prepared.folder, remedy)
     needs = {f"graph.hops={settings.model.steps}": stored.graph.hops < settings.model.steps}
     needs[f"graph.evidence={CANDIDATES}"] = settings.model.evidence_dim > 0 and not stored.graph.evidence
     if missing := [setting for setting, lacking in needs.items() if lacking]:
@@ -111,7 +157,7 @@ def _check_fit(settings: Settings, prepared: Prepared) -> None:
             f"This data holds each prefix's last {stored.graph.max_positions} positions, so the model reads out those."
         )
     if stored.data.split == "none":
-        raise UserError("data.split=none holds nothing out to validate on. Train with time or last_session.")
+        raise UserError(_NOTHING_HELD_OUT)
     if settings.init_from and settings.trainer.max_epochs:
         learnt, held_out = read_card(settings.init_from).learnt_until_ms, prepared.manifest.periods.validation_start_ms
         if held_out is None or held_out <= learnt:

@@ -1,17 +1,21 @@
 """A training, stage by stage."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
 
 from tagnn.config import Settings
+from tagnn.data.holds import hold, release
 from tagnn.data.prepared import Prepared
+from tagnn.data.privacy import withholding
 from tagnn.data.stream import SampleStream
 from tagnn.evaluation.metrics import Metrics
 from tagnn.evaluation.scoring import Observer, score
 from tagnn.models.registry import new_model
 from tagnn.training.folder import RunFolder
+from tagnn.training.options import require_options_read
 from tagnn.training.state import State
 from tagnn.training.tracking import Tracker
 from tagnn.training.warm import warm_start
@@ -25,25 +29,36 @@ class Run:
     def __init__(self, settings: Settings, prepared: Prepared) -> None:
         self.settings = settings.model_copy(update=dict(prepared.manifest.settings))
         self.prepared = prepared
-        self.folder, self.tracker = RunFolder(self.settings, prepared.manifest.fingerprint), Tracker()
+        self.folder, self.tracker = RunFolder(self.settings, *prepared.edition), Tracker()
+        _ = prepared.store.index  # No run begins on a damaged one.
         torch.manual_seed(settings.seed)
         self.model = new_model(settings.model, prepared.store)
+        require_options_read(self.model, self.held_out("validation"))
         if settings.init_from:
-            warm_start(self.model, settings.init_from)
-        self.leads = False
+            self._dropped = warm_start(self.model, settings.init_from, settings.allow_shrinking)
+        self.leads, self._exits = False, ExitStack()
 
     def __enter__(self) -> Self:
+        self._exits.enter_context(withholding(self.prepared.closed))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.tracker.finish(failed=error is not None and not (isinstance(error, SystemExit) and error.code == 0))
-        self.folder.release()
+        with self._exits:
+            self.tracker.finish(failed=error is not None and not (isinstance(error, SystemExit) and error.code == 0))
+            self.folder.release()
 
     def lead(self) -> None:
         if not self.leads:
             self.folder.claim()
+            hold(self.prepared, self.folder.path)
+            if self.settings.init_from:
+                print(self._dropped)
             identity, self.leads = self.folder.identity, True
             self.tracker.start(self.settings, self.folder.path, identity.id, identity.data_fingerprint)
+
+    def finish(self, metrics: Summary) -> None:
+        self.folder.write_metrics(metrics)
+        release(self.prepared.folder, self.folder.path)
 
     def fit(self, report: Callable[[State], None] = lambda _: None) -> State:
         """Learn the train split, and keep what validates best. ``report`` follows each validation."""

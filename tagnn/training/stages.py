@@ -6,13 +6,14 @@ from typing import Any
 import pytorch_lightning as pl
 
 from tagnn.config import Settings
+from tagnn.data.location import Location
 from tagnn.data.prepared import Prepared
-from tagnn.errors import UserError
+from tagnn.errors import DamageError, UserError
 from tagnn.evaluation.scoring import Observer
 from tagnn.models.baselines.counting import Counting
 from tagnn.models.registry import model_class
-from tagnn.serving.card import WEIGHTS, read_card
-from tagnn.serving.folder import save_model
+from tagnn.serving.card import CARD, WEIGHTS, read_card
+from tagnn.serving.folder import save_model, verify
 from tagnn.training.counting import CountingRun
 from tagnn.training.descent import DescentRun
 from tagnn.training.launch import is_launched
@@ -42,14 +43,21 @@ def train(settings: Settings, prepared: Prepared) -> tuple[Path, dict[str, Any]]
     run = new_run(settings, prepared) if settings.trainer.max_epochs else Run(settings, prepared)
     metrics = run.folder.read_metrics()
     if metrics and run.is_fitted(metrics["train"]) and run.folder.model.exists():
+        remedy, model = (
+            f"Delete {run.folder.model}, and the same command writes it again.",
+            Location.of(run.folder.model),
+        )
+        if not (model / CARD).exists():
+            raise DamageError(f"{model / CARD} is missing. {remedy}")
+        verify(model, read_card(run.folder.model), remedy)
         return run.folder.path, metrics
     with run:
         metrics, learnt_until_ms = _learn(run) if settings.trainer.max_epochs else _refresh(run)
         if run.leads:
             save_model(run.folder.model, run.model, settings.train, prepared, learnt_until_ms)
-            run.folder.write_metrics(metrics)
+            run.finish(metrics)
             run.tracker.log_weights(run.folder.model / WEIGHTS, run.settings)
-    return (run.folder.path, metrics) if run.leads else None
+    return (run.folder.path, run.folder.read_metrics() or metrics) if run.leads else None
 
 
 def _learn(run: Run) -> tuple[dict[str, Any], int]:

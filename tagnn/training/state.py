@@ -1,16 +1,17 @@
 """What a training has reached, and its checkpoint."""
 
 import math
-import os
 import pickle
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import torch
 from torch import Tensor
 
-from tagnn.errors import UserError
+from tagnn.data.location import Location
+from tagnn.errors import DamageError, UserError
 from tagnn.evaluation.metrics import Metrics
 
 FORMAT = 1
@@ -37,12 +38,8 @@ class State:
         return rates | {"seconds": self.seconds, "samples": self.samples, "steps": self.step}
 
     def save(self, file: Path) -> None:
-        draft = file.with_suffix(".draft")
-        with draft.open("wb") as stream:
-            torch.save({"format": FORMAT, **vars(self)}, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
+        with Location.of(file).create() as stream:
+            torch.save({"format": FORMAT, **vars(self)}, cast("IO[bytes]", stream))
 
     @classmethod
     def load(cls, file: Path) -> "State":
@@ -50,9 +47,12 @@ class State:
         if not file.exists():
             return cls()
         try:
+            with zipfile.ZipFile(file) as archive:  # PyTorch writes a CRC-32 of each tensor, but never checks it.
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             stored = torch.load(file, "cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            raise UserError(f"the checkpoint {file} is damaged. Delete it to start again.") from None
+        except (zipfile.BadZipFile, RuntimeError, OSError, ValueError, EOFError, pickle.UnpicklingError):
+            raise DamageError(f"the checkpoint {file} is damaged. Delete it to start again.") from None
         if stored.pop("format") > FORMAT:
             raise UserError(f"{file} was written by a newer tagnn. Upgrade tagnn.")
         return cls(**stored)

@@ -1,23 +1,28 @@
 """The runs of a study. Each is fitted and tested, and keeps the rank of every test sample."""
 
-import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic_core import to_json
 from torch import Tensor
 
 from tagnn.config import Settings
+from tagnn.data.holds import release
 from tagnn.data.location import Location
-from tagnn.data.prepared import Prepared
+from tagnn.data.prepared import Manifest, Prepared, plan
+from tagnn.data.publishing import refuse_to_replace
 from tagnn.errors import UserError
 from tagnn.evaluation.facts import Facts
 from tagnn.graphs.samples import Samples
 from tagnn.processes import run_module
+from tagnn.report.files import REPORT_FILES
 from tagnn.report.findings import Findings, Result
 from tagnn.training.counting import CountingRun
+from tagnn.training.folder import RECORD, RunFolder
 from tagnn.training.inputs import graph_key, prepared_for_each
+from tagnn.training.options import check_options
 from tagnn.training.run import Run
 from tagnn.training.stages import fit_and_test, new_run
 
@@ -26,25 +31,41 @@ _SAMPLE = ["user", "session", "length"]
 _TARGETS = {"all": "all prefixes", "last": "longest prefixes"}
 
 
+class Planned(NamedTuple):
+    """A run, and the data that it will read even if that folder is prepared again."""
+
+    settings: Settings
+    folder: str
+    manifest: Manifest
+
+    def opened(self) -> Run:
+        return new_run(self.settings, Prepared(Location.of(self.folder), self.manifest))
+
+
 def conduct(runs: list[Settings], folder: Path, on_ray: dict[str, Any] | None) -> Findings:
-    places = prepared_for_each(runs, folder)
-    runs = [
-        run.model_copy(update={"data": run.data.model_copy(update={"prepared": places[graph_key(run)]})})
-        for run in runs
-    ]
-    pending = [run for run in runs if not _is_finished(_run_of(run))]
+    if not any(folder.glob(f"runs/*/{RECORD}")):
+        refuse_to_replace(Location.of(folder), *REPORT_FILES)
+    for run in runs:
+        check_options(run.model)
+        if run.data.path:  # Refuse runs of another log before preparing this one.
+            RunFolder(run, plan(run.data, run.graph_for_model()).keys["graphs"])
+    data = prepared_for_each(runs, folder)
+    planned = [Planned(run, str(data[graph_key(run)].folder), data[graph_key(run)].manifest) for run in runs]
+    pending = [run for run in planned if not _is_finished(run.opened())]
     print(f"{len(runs) - len(pending)} of {len(runs)} runs are finished.", flush=True)
     if on_ray and pending:
-        job = json.dumps(on_ray | {"runs": [run.model_dump() for run in pending]})
-        run_module("ray_jobs.study", given=job.encode())
-    for run in [] if on_ray else pending:
-        print(f"\n{run.model.name}, seed {run.seed}", flush=True)
-        finish(run)
-    return _findings(runs)
+        run_module("ray_jobs.study", given=to_json(on_ray | {"runs": pending}))
+    for one in [] if on_ray else pending:
+        print(f"\n{one.settings.model.name}, seed {one.settings.seed}", flush=True)
+        finish(one)
+    findings = _findings(planned)
+    for prepared in data.values():
+        release(prepared.folder, folder)
+    return findings
 
 
-def finish(settings: Settings) -> None:
-    with _run_of(settings) as run:
+def finish(planned: Planned) -> None:
+    with planned.opened() as run:
         facts, tables = Facts(run.prepared.store), []
 
         def keep(samples: Samples, ranks: Tensor) -> None:
@@ -53,11 +74,7 @@ def finish(settings: Settings) -> None:
         _, metrics = fit_and_test(run, keep)
         with Location.of(run.folder.path / _RANKS).create() as file:
             pq.write_table(pa.concat_tables(tables).sort_by([(name, "ascending") for name in _SAMPLE]), file)
-        run.folder.write_metrics(metrics)
-
-
-def _run_of(settings: Settings) -> Run:
-    return new_run(settings, Prepared(Location.of(str(settings.data.prepared))))
+        run.finish(metrics)
 
 
 def _is_finished(run: Run) -> bool:
@@ -65,14 +82,16 @@ def _is_finished(run: Run) -> bool:
     return bool(metrics and run.is_fitted(metrics["train"]) and (run.folder.path / _RANKS).exists())
 
 
-def _findings(runs: list[Settings]) -> Findings:
-    first, results = _run_of(runs[0]), []
+def _findings(runs: list[Planned]) -> Findings:
+    first, results = runs[0].opened(), []
     samples, data = pq.read_table(first.folder.path / _RANKS), first.settings.data
-    for run in map(_run_of, runs):
+    for run in map(Planned.opened, runs):
         metrics, ranked = run.folder.read_metrics() or {}, pq.read_table(run.folder.path / _RANKS)
         name, seed, seconds = run.settings.model.name, run.settings.seed, metrics["train"]["seconds"]
         if ranked.select(_SAMPLE) != samples.select(_SAMPLE):
-            raise UserError(f"{name} was tested on other samples than {runs[0].model.name}. Give both the same data.")
+            raise UserError(
+                f"{name} was tested on other samples than {first.settings.model.name}. Give both the same data."
+            )
         learnt_from = "whole sessions" if isinstance(run, CountingRun) else _TARGETS[run.settings.data.train_targets]
         results.append(Result(name, seed, metrics["test"], ranked["rank"].to_numpy(), learnt_from, seconds))
     source = data.table or Location.of(data.path or str(data.dataset)).name

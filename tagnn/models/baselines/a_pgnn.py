@@ -29,6 +29,7 @@ class PersonalBatch(NamedTuple):
 
 
 class APGNN(Model):
+    OPTIONS = ("user_dim", "sessions", "history")
     ROWS_BY_ID = Model.ROWS_BY_ID | {"users": "users"}
 
     def __init__(self, settings: ModelSettings, store: Store) -> None:

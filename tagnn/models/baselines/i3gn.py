@@ -35,6 +35,8 @@ class GraphAttention(nn.Module):
 
 
 class I3GN(Model):
+    OPTIONS = ("heads",)
+
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__(settings, store)
         self._layout, dim = ModelSettings(steps=settings.steps, time_aware=False), settings.dim

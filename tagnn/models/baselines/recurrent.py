@@ -55,6 +55,8 @@ class _Recurrent(Model):
 class NARM(_Recurrent):
     """A GRU over the prefix. Its last state, joined with an attention-weighted sum of all, is decoded bilinearly."""
 
+    OPTIONS = ("events", "joined_dropout")
+
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__(settings, store)
         self.gru, self.read_out = nn.GRU(settings.dim, settings.dim), ReadOut(settings.dim)
@@ -82,6 +84,8 @@ class BINNBatch(NamedTuple):
 
 class BINN(_Recurrent):
     """An LSTM over the latest events, joined with the mean of a bidirectional LSTM over the history."""
+
+    OPTIONS = ("events", "history")
 
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         super().__init__(settings, store)

@@ -1,0 +1,66 @@
+"""Replacing a folder: write beside it, check it, swap, and only then delete, and only what tagnn wrote.
+
+``Location.create`` does the same for one file.
+"""
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tagnn.data.location import DRAFT, Location
+from tagnn.errors import UserError
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def remove_own(folder: Location, own: str) -> None:
+    """Delete the files whose paths below ``folder`` match the pattern ``own``, and the folder if they are all of it."""
+    files = folder.listing()
+    ours = [name for name in files if re.fullmatch(own, name) or re.fullmatch(DRAFT, name.rpartition("/")[2])]
+    if len(ours) == len(files):
+        return folder.remove()
+    for name in ours:
+        (folder / name).remove()
+    return None
+
+
+def refuse_to_replace(folder: Location, *names: str) -> None:
+    """Call this before writing these names into a folder that holds no record of tagnn's."""
+    if folder.info().is_file:
+        raise UserError(f"{folder} is a file. Give output a folder.")
+    if taken := [name for name in names if (folder / name).exists()]:
+        raise UserError(f"{folder / taken[0]} is there already, and not from this command. Choose another output.")
+
+
+@contextmanager
+def replacing(folder: Location, own: str) -> Iterator[Location]:
+    """Yields a draft, which takes the local folder's place if the block succeeds. Files that are not ``own`` stay."""
+    draft, aside = (folder.parent / f".{folder.name}.{suffix}" for suffix in ("draft", "old"))
+
+    def tidy() -> None:
+        if aside.exists() and not folder.exists():
+            aside.move_to(folder)
+        for leftover in (draft, aside):
+            remove_own(leftover, own)
+            for name in leftover.listing():
+                (leftover / name).move_to(folder / name)
+            leftover.remove()
+
+    tidy()  # after a process that was killed
+    try:
+        yield draft
+        if not (folder.exists() and _exchange(draft, folder)):
+            if folder.exists():
+                folder.move_to(aside)
+            draft.move_to(folder)
+    finally:
+        tidy()
+
+
+def _exchange(one: Location, other: Location) -> bool:
+    """Swap two folders in one step, and say whether the system can. Linux can, on most local file systems."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    paths = (_AT_FDCWD, os.fsencode(one.path), _AT_FDCWD, os.fsencode(other.path))
+    return rename is not None and not rename(*paths, _RENAME_EXCHANGE)
