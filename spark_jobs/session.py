@@ -5,9 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ _SQL = {
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
+# Spark unpacks its codecs into its scratch folder, and reports a failure there as a missing library.
+_FULL_DISK = r"No space left on device|File too large|Disk quota exceeded|no [\w-]+ in java\.library\.path"
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
 
 
@@ -52,7 +55,23 @@ def start() -> "SparkSession":
         for key, value in _LOOPBACK.items():
             conf.setIfMissing(key, value)
     conf.setIfMissing("spark.ui.showConsoleProgress", "false")
-    return SparkSession.builder.appName("tagnn").config(conf=conf.setAll(list(_SQL.items()))).getOrCreate()
+    with nullcontext() if "PYSPARK_GATEWAY_PORT" in os.environ else _stderr_set_aside():
+        return SparkSession.builder.appName("tagnn").config(conf=conf.setAll(list(_SQL.items()))).getOrCreate()
+
+
+@contextmanager
+def _stderr_set_aside() -> Iterator[None]:
+    """A JVM that starts in this block prints no banners or traces. Its errors reach us as exceptions."""
+    with tempfile.TemporaryFile() as file, open(os.dup(2), "wb") as usual:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield
+        except Exception as error:
+            file.seek(0)
+            said = " ".join(file.read().decode(errors="replace").splitlines()[-5:])
+            raise UserError(f"Spark did not start: {' '.join(str(error).splitlines()[:2])} {said}") from None
+        finally:
+            os.dup2(usual.fileno(), 2)
 
 
 def is_local(master: str | None) -> bool:
@@ -71,12 +90,14 @@ def user_errors() -> Iterator[None]:
     """A ``UserError`` raised on an executor reaches the driver as text inside a trace."""
     try:
         yield
+    except (UserError, OSError):
+        raise
     except Exception as error:
         if found := re.search(r"(?:tagnn\.errors\.\w+Error: |OSError: (?=can't write))(.*)", str(error)):
             raise UserError(found[1]) from None
-        if found := re.search("No space left on device|File too large|Disk quota exceeded", str(error)):
+        if found := re.search(_FULL_DISK, str(error)):
             raise UserError(
-                f"Spark can't write its files: {found[0]}. Make room in the output's folder and in Spark's "
+                f"Spark can't write its files ({found[0]}). Make room in the output's folder and in Spark's "
                 "scratch folder (SPARK_LOCAL_DIRS, or /tmp), and repeat the command."
             ) from None
         if found := re.search(r"Class \S*S3AFileSystem not found|No FileSystem for scheme \S+", str(error)):
