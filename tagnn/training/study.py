@@ -74,12 +74,15 @@ def finish(planned: Planned) -> None:
         _, metrics = fit_and_test(run, keep)
         with Location.of(run.folder.path / _RANKS).create() as file:
             pq.write_table(pa.concat_tables(tables).sort_by([(name, "ascending") for name in _SAMPLE]), file)
-        run.finish(metrics)
+        run.finish(metrics | {"ranks_checksum": file.checksum})
 
 
 def _is_finished(run: Run) -> bool:
-    metrics = run.folder.read_metrics()
-    return bool(metrics and run.is_fitted(metrics["train"]) and (run.folder.path / _RANKS).exists())
+    """If its ranks are missing or damaged, the run scores them again."""
+    metrics, ranks = run.folder.read_metrics(), Location.of(run.folder.path / _RANKS)
+    if not (metrics and run.is_fitted(metrics["train"]) and ranks.exists()):
+        return False
+    return metrics.get("ranks_checksum") in (None, ranks.checksum())
 
 
 def _findings(runs: list[Planned]) -> Findings:
