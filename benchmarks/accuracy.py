@@ -36,7 +36,7 @@ class AccuracySettings(Section):
 
 
 class Timeless(Engine):
-    def queries(self, requests: Requests) -> Queries:
+    def queries(self, requests: Requests, replay: bool = False) -> Queries:
         return super().queries(requests._replace(times=np.full(len(requests.times), np.nan)))
 
 

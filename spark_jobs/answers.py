@@ -7,12 +7,14 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from spark_jobs.read import from_files, from_table, judged, table_named, where_errors
+from spark_jobs.read import first_rows_of, first_unreadable, from_files, from_table
 from spark_jobs.stage import load, one_row, save
 from tagnn.data.location import Location
-from tagnn.data.log import UNREADABLE, Status, too_many_bad_rows
+from tagnn.data.log import Status, too_many_bad_rows
+from tagnn.data.privacy import closed_to, withhold
 from tagnn.data.requests import requests_of
 from tagnn.errors import UserError
+from tagnn.serving.answer_files import answer_schema
 from tagnn.serving.card import Card
 from tagnn.serving.settings import RecommendSettings
 
@@ -27,17 +29,15 @@ def write_answers(
 ) -> int:
     """Returns how many sessions were answered."""
     if table:
-        layout, rows = from_table(spark, table, card.rules_for(table_named(spark, table).columns, settings.data))
+        layout, rows = from_table(spark, table, card.rules_for(first_rows_of(spark, table), settings.data))
     else:
         layout, rows = from_files(spark, files, card.rules_for_files(files, settings.data))
     print(layout.describe(), flush=True)
-    bad, is_event = F.col("status").isin(*UNREADABLE), F.col("status") == Status.EVENT.value
-    with where_errors(layout.settings.where):
-        rows = (judged(rows, layout) if layout.extra else rows).persist()
-        first = F.min(F.when(bad, F.struct("order", "reason")))
-        count, unreadable, first_bad = one_row(rows, F.count_if(is_event), F.count_if(bad), first)
+    bad, is_event = F.col("status") == Status.UNREADABLE.value, F.col("status") == Status.EVENT.value
+    count, unreadable, first_bad = one_row(rows.persist(), F.count_if(is_event), F.count_if(bad), first_unreadable())
     if unreadable > layout.settings.max_bad_rows:
-        raise too_many_bad_rows(unreadable, first_bad.order, first_bad.reason, files or [table])
+        file, row, reason = first_bad
+        raise too_many_bad_rows(unreadable, file, row, reason, files or [table])
     if not count:
         raise UserError("no event is left to answer.")
     events = rows.where(is_event)
@@ -45,22 +45,20 @@ def write_answers(
     shared = not owners.where(F.col("users") > 1).isEmpty()
     groups = max(spark.sparkContext.defaultParallelism, count // _GROUP_EVENTS)
     grouped = events.withColumn("group", F.pmod(F.xxhash64(F.coalesce("session", "user")), groups))
-    folder, gap, target = (
-        str(Location.of(settings.model_dir)),
-        layout.settings.session_gap,
-        Location.of(settings.output),
-    )
+    folder, target, lists = str(Location.of(settings.model_dir)), Location.of(settings.output), settings.item_lists()
+    closed = closed_to(files)
 
     def answer(group: pa.Table) -> pa.Table:
-        from tagnn.serving.bulk import answer_rows, answer_schema
+        from tagnn.serving.bulk import answer_rows
 
         engine, schema = _engine(folder, card.model_dump_json()), answer_schema(shared)
         return pa.Table.from_batches(
-            answer_rows(engine, requests_of(group, gap), settings.wishes(engine), schema), schema
+            answer_rows(engine, requests_of(group, layout), settings.wishes(engine, lists), schema), schema
         )
 
     columns = "session string, rank int, item string, score double" + ", user string" * shared
     save(grouped.repartition(4 * groups, "group").groupBy("group").applyInArrow(answer, columns), target)
+    withhold(target, closed)
     rows.unpersist()
     return load(spark, target).where(F.col("rank") == 1).count()
 

@@ -52,6 +52,7 @@ def _manifest(job: Job) -> Manifest:
             "settings": {"data": job.data, "graph": job.graph},
             "columns": facts["read"]["columns"],
             "date_order": facts["read"]["date_order"],
+            "timeless": facts["read"]["timeless"],
             "counts": facts["filter"]["steps"][-1],
             "steps": [step for stage in facts.values() for step in stage.get("steps", [])],
             "notes": [note for stage in facts.values() for note in stage.get("notes", [])],

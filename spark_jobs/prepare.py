@@ -23,7 +23,7 @@ class PrepareSettings(Settings):
 
 
 def main(settings: PrepareSettings) -> None:
-    from tagnn.data.log import find_layout
+    from tagnn.data.layout import find_layout
     from tagnn.data.prepared import finished, plan
     from tagnn.data.privacy import closed_to, withholding
     from tagnn.training.implied import with_implied

@@ -23,6 +23,7 @@ class JobSettings(RecommendSettings):
 def main(settings: JobSettings) -> None:
     from tagnn.data.files import find_files
     from tagnn.data.location import Location
+    from tagnn.data.privacy import closed_to, withholding
     from tagnn.serving.card import read_card
 
     if bool(settings.input) == bool(settings.table):
@@ -30,7 +31,7 @@ def main(settings: JobSettings) -> None:
     card, files = read_card(settings.model_dir), list(find_files(settings.input)) if settings.input else []
     if Location.of(settings.output).exists():
         raise UserError(f"output={settings.output} exists. Choose a new folder.")
-    with session.start() as spark, session.user_errors():
+    with withholding(closed_to(files)), session.start() as spark, session.user_errors():
         from spark_jobs.answers import write_answers
 
         sessions = write_answers(spark, settings, settings.table, card, files)

@@ -1,36 +1,36 @@
 """Stage 2: give each event its session. A session's ``key`` is the ``order`` of its first row."""
 
-import itertools
-
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from spark_jobs.stage import Facts, Job, one_row, save
+from spark_jobs.stage import Facts, Job, one_row, save, save_numbered
+from spark_jobs.strays import stray_days
 from tagnn.data.location import Location
 from tagnn.data.log import ROW_BITS, Status
 from tagnn.data.times import DAY_MS, iso
 
-_STRAY_GAP_DAYS = 5 * 365
-_STRAY_SHARE = 0.01
 _DOMINANT_SHARE, _DOMINANT_EVENTS = 0.1, 100
 
 
 def run(job: Job, folder: Location) -> Facts:
     read = job.done["read"].facts
-    events = job.frame("read", "rows").where(F.col("status") == Status.EVENT.value).drop("status", "reason")
+    events = job.frame("read", "rows").where(F.col("status") == Status.EVENT.value).drop("row", "status", "reason")
     left, steps, notes = read["steps"][-1]["events"], [], []
     for file, earlier, count in read["repeated_files"][:20]:
         fix = "" if job.data.drop_duplicates != "none" else " data.drop_duplicates=files drops it."
         notes.append(f"{job.plan.files[file]} repeats all {count:,} events of {job.plan.files[earlier]}.{fix}")
-    for first, last, count in stray_days(read["days"]):
+    for first, last, count in [] if read["timeless"] else stray_days(read["days"]):
         events = events.where(~F.floor(F.col("time_ms") / DAY_MS).between(first, last))
         steps.append({"name": f"stray times near {iso(first * DAY_MS)[:10]}", "events": (left := left - count)})
     if job.data.drop_duplicates != "none":
         events = _without_duplicates(events, job.data.drop_duplicates, [file for file, *_ in read["repeated_files"]])
-    if read["lacks_users"] and read["columns"]["user"] != "none":
+    if read["lacks_users"] and read["has_users"]:
         events = _adopted(events)
     if read["lacks_sessions"]:
         events = _cut_at_gaps(events, job.data.session_gap)
+    if read["timeless"]:  # Sessions follow each other in the order of their first rows, a millisecond an event.
+        save_numbered(_keyed(events), ["key", "time_ms", "order"], folder / "ordered")
+        events = job.load(folder / "ordered").withColumn("time_ms", F.col("number").cast("long")).drop("number")
     save(_keyed(events), folder / "events")
     count, repeats, busiest, most = _summary(job.load(folder / "events"))
     if count < left:
@@ -43,22 +43,6 @@ def run(job: Job, folder: Location) -> Facts:
             f"If that id stands for many people, set data.anonymous_users=[{busiest}]."
         )
     return {"steps": steps, "notes": notes}
-
-
-def stray_days(days: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    """(first day, last day, events) of each handful of events that lies years away from all others.
-
-    >>> stray_days([(0, 1), (19000, 50), (19001, 50)])
-    [(0, 0, 1)]
-    """
-    spells = [[days[0]]]
-    for before, day in itertools.pairwise(days):
-        if day[0] - before[0] > _STRAY_GAP_DAYS:
-            spells.append([])
-        spells[-1].append(day)
-    sizes = [sum(count for _, count in spell) for spell in spells]
-    handful = min(max(2, _STRAY_SHARE * sum(sizes)), max(sizes) / 4)
-    return [(spell[0][0], spell[-1][0], size) for spell, size in zip(spells, sizes, strict=True) if size <= handful]
 
 
 def _without_duplicates(events: DataFrame, kind: str, repeated_files: list[int]) -> DataFrame:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -206,9 +206,18 @@ def _fields(schema: type[Section], prefix: str = "") -> Iterator[tuple[str, Fiel
 
 
 def _value(text: str, field: FieldInfo) -> str | list[str] | None:
-    if get_origin(field.annotation) is list:
-        return [part.strip().strip("'\"") for part in text.removeprefix("[").removesuffix("]").split(",") if part]
+    if get_origin(field.annotation) is list or (list[str] in get_args(field.annotation) and text.startswith("[")):
+        return listed(text)
     return None if text == "null" and not field.is_required() else text
+
+
+def listed(text: str) -> list[str]:
+    """
+    >>> listed("[a, 'b,c', d]"), listed("[]")
+    (['a', 'b,c', 'd'], [])
+    """
+    parts = re.findall(r""" *(?:'([^']*)' *|"([^"]*)" *|([^,]+))(?:,|$)""", text.removeprefix("[").removesuffix("]"))
+    return ["".join(part).strip() for part in parts]
 
 
 def _scalar(text: str) -> object:

@@ -23,6 +23,7 @@ from pydantic import (
 from tagnn.errors import UserError
 
 CANDIDATES = 128
+OF_A_FILE = {"encoding", "separator", "quoting"}  # Settings that a model doesn't pass on to other files.
 BASELINES = {
     "pop": "counting.Pop",
     "item_knn": "related.ItemKNN",
@@ -94,6 +95,17 @@ def _encoding(name: str) -> str:
         raise ValueError(str(error)) from None
 
 
+def _separator(text: str) -> str:
+    if '"' in text or "\n" in text:
+        raise ValueError("a separator holds no quote and no line break")
+    return text.replace("\\t", "\t")
+
+
+def _unless_set(default: Any) -> Any:
+    """A field that dumps leave out at its default, so that fingerprints from before it existed still hold."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 Period = Annotated[float | str, AfterValidator(_period)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Targets = Literal["all", "last"]
@@ -118,7 +130,7 @@ class Columns(Section):
     item: str | None = None
     """The item's column."""
     time: str | None = None
-    """The time's column."""
+    """The time's column, or a date's and a finer one as date+clock. 'none': the rows' order counts."""
 
 
 class LogSettings(Section):
@@ -127,8 +139,14 @@ class LogSettings(Section):
     columns: Columns = Columns()
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     """The encoding of text files."""
+    names: list[str] = _unless_set([])
+    """The columns of files that have no header, in order, as [session,time,item]."""
+    separator: Annotated[str, Field(min_length=1), AfterValidator(_separator)] | None = _unless_set(None)
+    """What separates cells. Unset: a comma, a semicolon, a tab, a bar or ::, told from the header."""
+    quoting: Literal["double", "backslash", "none"] | None = _unless_set(None)
+    """A quote in a cell is doubled, follows a backslash, or is plain text. Unset: doubled, and stray ones are found."""
     time_format: str | None = None
-    """s, ms, us, ns, excel or a strptime pattern. Unset: told from the values."""
+    """s, ms, us, ns, excel, order or a strptime pattern. Unset: told from the values."""
     date_order: Literal["dmy", "mdy"] | None = None
     """How to read 03/04/2024, where no date in the log decides it."""
     where: str | None = None

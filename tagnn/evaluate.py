@@ -24,6 +24,7 @@ def main(settings: EvaluateSettings) -> None:
     cli.require("report", "matplotlib", "scipy", "torch")
     from tagnn.data.files import find_files
     from tagnn.data.location import Location
+    from tagnn.data.privacy import closed_to, withholding
     from tagnn.data.spool import spooled
     from tagnn.serving.card import read_card
 
@@ -42,10 +43,11 @@ def main(settings: EvaluateSettings) -> None:
     from tagnn.report.files import write_report
     from tagnn.report.findings import Findings, Result
 
-    (folder / _RECORD).write(settings.model_dump_json(indent=1))
-    (folder / "metrics.json").write(json.dumps({"model": card.model.name, "test": metrics}, indent=1) + "\n")
     result = Result(card.model.name, None, metrics, samples["rank"].to_numpy())
-    write_report(Findings(f"{card.model.name} on {settings.input}", samples, [result], counts), folder)
+    with withholding(closed_to(files)):
+        (folder / _RECORD).write(settings.model_dump_json(indent=1))
+        (folder / "metrics.json").write(json.dumps({"model": card.model.name, "test": metrics}, indent=1) + "\n")
+        write_report(Findings(f"{card.model.name} on {settings.input}", samples, [result], counts), folder)
     for name, value in (metrics | counts).items():
         print(f"{name.lower():<34}{value:>12{',' if isinstance(value, int) else '.4f'}}")
     print(f"Wrote {folder / 'report.html'}, with metrics.json, tables and ranks beside it.")

@@ -24,4 +24,4 @@ class Versions(BaseModel):
                 raise UserError(f"{source} was made with version {theirs} of the {name}, not {ours}. {remedy}")
 
 
-CURRENT = Versions(reading=1, graphs=1, evidence=1)
+CURRENT = Versions(reading=2, graphs=1, evidence=1)

@@ -1,187 +1,145 @@
 """From the rows of a log to events. Spark's executors and the local reader both run this."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tagnn.config import Columns, LogSettings
-from tagnn.data.columns import ABSENT, as_text, as_users, find_columns, folded, is_tmall
+from tagnn.data.columns import ABSENT, candidates, parts_of
+from tagnn.data.ids import as_ids, as_text, flaws
+from tagnn.data.layout import Layout
 from tagnn.data.location import Location
-from tagnn.data.tables import Rows, Table, open_table
-from tagnn.data.times import date_order_in, guess_format, to_ms
+from tagnn.data.rows import Rows
+from tagnn.data.tables import read_rows
+from tagnn.data.times import guess_format, to_ms
 from tagnn.errors import UserError
+from tagnn.graphs.kernel import Array
+from tagnn.graphs.samples import offsets_of
 
-ROW_BITS = 40  # An event's ``order`` is its file's number, then its row's.
+ROW_BITS = 40  # An event's ``order`` is its file's number, then its place in the file.
 EVENTS = pa.schema(
-    [
-        ("order", pa.int64()),
-        ("user", pa.string()),
-        ("session", pa.string()),
-        ("item", pa.string()),
-        ("time_ms", pa.int64()),
-        ("status", pa.int8()),
-        ("reason", pa.string()),
-    ]
+    {"order": pa.int64(), "row": pa.int64(), "user": pa.string(), "session": pa.string(), "item": pa.string()}
+    | {"time_ms": pa.int64(), "status": pa.int8(), "reason": pa.string()}
 )
-_ROUNDED = r"^\d[.,]\d+E\+\d\d$"
 
 
 class Status(IntEnum):
     EVENT = 0
-    BAD_CELL = 1  # Only rows up to here have cells for ``data.where`` to judge.
-    MALFORMED = 2
-    EMPTY = 3
+    UNREADABLE = 1
+    EMPTY = 2
+    NO_ITEM = 3
     NOT_CLICK = 4
     NOT_WANTED = 5
 
 
-UNREADABLE = (Status.BAD_CELL.value, Status.MALFORMED.value)
 REMOVALS = {
-    "empty rows": (Status.EMPTY.value,),
-    "not clicks": (Status.NOT_CLICK.value,),
-    "data.where": (Status.NOT_WANTED.value,),
-    "unreadable rows": UNREADABLE,
+    Status.EMPTY: "empty rows",
+    Status.NO_ITEM: "events without an item",
+    Status.NOT_CLICK: "not clicks",
+    Status.NOT_WANTED: "data.where",
+    Status.UNREADABLE: "unreadable rows",
 }
-
-
-class Layout(NamedTuple):
-    """What holds for all files of a log."""
-
-    settings: LogSettings  # with the columns and the date order decided
-    time_format: str  # of the first file
-    tmall: bool
-    extra: pa.Schema  # the columns that ``data.where`` mentions
-
-    def describe(self) -> str:
-        columns = ", ".join(f"{role}={name}" for role, name in self.settings.columns)
-        order = f" ({self.settings.date_order})" if self.settings.date_order else ""
-        tmall = " Tmall's layout: a session is a user's clicks of one day." * self.tmall
-        return f"Columns: {columns}. Times: {self.time_format}{order}.{tmall}"
-
-    @property
-    def schema(self) -> pa.Schema:
-        """Of ``events_of``. The extra columns are prefixed, since a log may have a ``status`` of its own."""
-        return pa.schema([*EVENTS, *(field.with_name(f"raw_{number}") for number, field in enumerate(self.extra))])
-
-
-def find_layout(files: Sequence[Location], settings: LogSettings) -> Layout:
-    for number, file in enumerate(files):
-        if table := open_table(file, settings):
-            columns = find_columns(table.schema.names, settings.columns, str(file))
-            for rows in table.rows([str(columns.time)]):
-                if len(times := rows.cells.column(0)) > as_text(times).null_count:
-                    layout = layout_of(table.schema, times, settings, str(file))
-                    if layout.time_format == "date" and not settings.date_order and date_order_in(times):
-                        order = _date_order(files[number:], layout.settings)
-                        return layout._replace(settings=layout.settings.model_copy(update={"date_order": order}))
-                    return layout
-                if reason := next(filter(None, rows.malformed.values()), None):
-                    raise UserError(f"{file} has no readable row. The first has {reason}")
-    raise UserError(f"{files[0]}{' and the files beside it' * (len(files) > 1)}: there is no row with a time.")
-
-
-def layout_of(schema: pa.Schema, times: pa.Array, settings: LogSettings, source: str) -> Layout:
-    columns = find_columns(schema.names, settings.columns, source)
-    tmall = is_tmall(schema.names) and (pc.max(pc.utf8_length(as_text(times))).as_py() or 0) <= 4
-    mentioned = [
-        field
-        for field in schema
-        if field.name and re.search(rf"(?<!\w){re.escape(field.name)}(?!\w)", settings.where or "", re.IGNORECASE)
-    ]
-    time_format = settings.time_format or ("mmdd" if tmall else guess_format(times, source))
-    return Layout(settings.model_copy(update={"columns": columns}), time_format, tmall, pa.schema(mentioned))
-
-
-def _date_order(files: Sequence[Location], settings: LogSettings) -> str:
-    for file in files:
-        if table := open_table(file, settings):
-            for rows in table.rows([str(find_columns(table.schema.names, settings.columns, str(file)).time)]):
-                if (order := date_order_in(rows.cells.column(0))) in ("dmy", "mdy"):
-                    return str(order)
-    raise UserError(
-        f"{files[0]}: every date could be day first or month first, as in 03/04/2024. "
-        "Set data.date_order=dmy or data.date_order=mdy."
-    )
 
 
 def read_events(file: Location, number: int, layout: Layout) -> Iterator[pa.RecordBatch]:
     """Every row of the log's ``number``-th file, with its status."""
-    if table := open_table(file, layout.settings):
-        yield from events_of(table, number, layout, str(file))
+    return events_of(read_rows(file, layout.settings, layout.wants), number, layout, str(file))
 
 
-def events_of(table: Table, number: int, layout: Layout, source: str) -> Iterator[pa.RecordBatch]:
-    settings, names = layout.settings, {folded(name): name for name in table.schema.names}
-    columns = find_columns(table.schema.names, settings.columns, source)
-    others = [*layout.extra.names, *["action_type"] * layout.tmall]
-    if missing := [name for name in others if folded(name) not in names]:
-        raise UserError(f"{source} lacks the column {missing[0]}, which the log's first file has.")
-    others = [names[folded(name)] for name in others]
-    time_format = "mmdd" if layout.tmall else settings.time_format
-    for rows in table.rows(list(dict.fromkeys([name for _, name in columns if name != ABSENT] + others))):
-        times = rows.cells.column(columns.time)
-        if not time_format and len(times) > as_text(times).null_count:
+def events_of(batches: Iterable[Rows], number: int, layout: Layout, source: str) -> Iterator[pa.RecordBatch]:
+    """A row with lists is so many events."""
+    added, time_format = 0, layout.time_format if layout.has_one_format else None
+    for rows in batches:
+        roles = {role: parts_of(name, rows.names) for role, name in layout.settings.columns}
+        roles["user"] = candidates("user", rows.names)[:1] if layout.settings.columns.user is None else roles["user"]
+        names = [name for parts in roles.values() for name in parts]
+        columns = {name: _column(rows, name, source) for name in (*names, *layout.others)}
+        parents, cells, uneven = _unnested(columns, names, len(rows.numbers))
+        if not time_format and len(times := cells[roles["time"][0]]) > times.null_count:
             time_format = guess_format(times, source)
-        try:
-            events = _events(rows, columns, layout, time_format or "date", others)
-        except pa.ArrowException as error:
-            raise UserError(f"{source} has a column of a type that can't hold ids or times: {error}") from None
-        yield pa.record_batch([pa.array(number << ROW_BITS | rows.numbers), *events], schema=layout.schema)
+        order = number << ROW_BITS | rows.numbers[parents] + added + np.arange(len(parents)) - parents
+        added += len(parents) - len(rows.numbers)
+        events = _events(roles, cells, uneven, layout, time_format or "date")
+        yield pa.record_batch([order, rows.numbers[parents], *events], schema=EVENTS)
         if rows.malformed:
-            yield _malformed(rows, number, layout)
+            yield pa.RecordBatch.from_pylist([_malformed(number, *row) for row in rows.malformed.items()], EVENTS)
 
 
-def _events(rows: Rows, columns: Columns, layout: Layout, time_format: str, others: list[str]) -> list[pa.Array]:
-    nothing = pa.nulls(len(rows.cells), pa.string())
-    cells = {role: nothing if name == ABSENT else rows.cells.column(name) for role, name in columns}
-    user = as_users(cells["user"], layout.settings.anonymous_users)
-    session, item = as_text(cells["session"]), as_text(cells["item"])
-    time = to_ms(cells["time"], time_format, layout.settings.date_order)
-    reason, status = nothing, np.zeros(len(time), np.int8)
-    rounded = [pc.match_substring_regex(ids, _ROUNDED) for ids in (user, session, item)]
-    if time.null_count or item.null_count or any(found.true_count for found in rounded):
-        spelt = as_text(cells["time"])
-        faults = [spelt.is_null(), time.is_null(), item.is_null(), *rounded]
-        reasons = [
+def _malformed(file: int, row: int, reason: str | None) -> dict[str, object]:
+    status = Status.UNREADABLE if reason else Status.EMPTY
+    return {"order": file << ROW_BITS | row, "row": row, "status": status, "reason": reason}
+
+
+def _column(rows: Rows, name: str, source: str) -> pa.Array:
+    if not (matches := candidates("", rows.names, name)) and not rows.sparse:
+        raise UserError(f"{source} has no column {name!r}, which the log's first file has.")
+    return rows.cells((matches or [name])[0])
+
+
+def _unnested(columns: dict[str, pa.Array], leading: list[str], size: int) -> tuple[Array, dict[str, pa.Array], Array]:
+    """Each event's row, its cells, and whether its row's lists differ in length. The ``leading`` lists set that."""
+    lengths = {
+        name: pc.list_value_length(cells).fill_null(0).to_numpy()
+        for name, cells in columns.items()
+        if cells.type.num_fields
+    }
+    if not lengths:
+        return np.arange(size), columns, np.zeros(size, bool)
+    counts = np.max([np.ones(size, int), *(lengths[name] for name in leading if name in lengths)], 0)
+    parents, uneven, cells = np.repeat(np.arange(size), counts), np.zeros(size, bool), {}
+    steps = np.arange(len(parents)) - offsets_of(counts)[parents]
+    for name, column in columns.items():
+        if (own := lengths.get(name)) is None:
+            cells[name] = column.take(parents)
+        else:
+            cells[name] = pc.list_flatten(column).take(
+                pa.array(offsets_of(own)[parents] + steps, mask=steps >= own[parents])
+            )
+            uneven |= (own > 0) & (own != counts)
+    return parents, cells, uneven[parents]
+
+
+def _events(
+    roles: dict[str, list[str]], cells: dict[str, pa.Array], uneven: Array, layout: Layout, time_format: str
+) -> list[pa.Array]:
+    settings, nothing = layout.settings, pa.nulls(len(uneven), pa.string())
+    user, session, item = (
+        pc.coalesce(*(as_ids(cells[name], missing) for name in roles[role]), nothing)
+        for role, missing in (("user", settings.anonymous_users), ("session", []), ("item", []))
+    )
+    spelt, *offsets = [cells[name] for name in roles["time"]] or [pa.repeat(0, len(uneven))]
+    time = to_ms(spelt, time_format, settings.date_order, *offsets[:1])
+    reason = pc.coalesce(flaws(user), flaws(session), flaws(item))
+    status = np.zeros(len(time), np.int8)
+    if time.null_count or item.null_count or uneven.any() or reason.null_count < len(reason):
+        text = pc.utf8_slice_codeunits(pc.binary_join_element_wise(*map(as_text, [spelt, *offsets]), " "), 0, 100)
+        reason = pc.case_when(
+            pc.make_struct(uneven, text.is_null(), time.is_null(), item.is_null()),
+            "its lists differ in length",
             "no time",
-            pc.binary_join_element_wise("can't read the time '", spelt, "' (data.time_format takes a pattern)", ""),
+            pc.binary_join_element_wise("can't read the time '", text, "' (data.time_format takes a pattern)", ""),
             "no item",
-            *(
-                pc.binary_join_element_wise("a spreadsheet has rounded the id ", ids, "")
-                for ids in (user, session, item)
-            ),
-        ]
-        reason = pc.case_when(pc.make_struct(*faults), *reasons)
-        status[np.asarray(reason.is_valid())] = Status.BAD_CELL
-        status[np.asarray(pc.coalesce(user, session, item, spelt).is_null())] = Status.EMPTY
+            reason,
+        )
+        status[np.asarray(reason.is_valid())] = Status.UNREADABLE
+        if layout.has_other_events:
+            status[np.asarray(item.is_null())] = Status.NO_ITEM
+        anything = pc.coalesce(user, session, item, text if roles["time"] else nothing)
+        status[np.asarray(anything.is_null())] = Status.EMPTY
     if layout.tmall:
-        action = as_text(rows.cells.column(others[-1]))
-        status[np.asarray(pc.not_equal(action, "0").fill_null(False))] = Status.NOT_CLICK
-        session = pc.utf8_lpad(as_text(cells["time"]), 4, "0") if columns.session == ABSENT else session
-    extra = [rows.cells.column(name) for name in others[: len(layout.extra)]]
-    extra = [
-        as_text(values) if field.type == pa.string() else values.cast(field.type)
-        for values, field in zip(extra, layout.extra, strict=True)
-    ]
-    return [user, session, item, time, pa.array(status), reason, *extra]
+        status[np.asarray(pc.not_equal(as_text(cells["action_type"]), "0").fill_null(False))] = Status.NOT_CLICK
+        session = pc.utf8_lpad(as_text(spelt), 4, "0") if settings.columns.session == ABSENT else session
+    if settings.where:
+        from tagnn.data.condition import holds
+
+        status[~holds(settings.where, cells, len(status)) & (status <= Status.UNREADABLE)] = Status.NOT_WANTED
+    return [user, session, item, time, pa.array(status), reason]
 
 
-def _malformed(rows: Rows, number: int, layout: Layout) -> pa.RecordBatch:
-    records = [
-        {"order": number << ROW_BITS | row, "status": Status.MALFORMED if reason else Status.EMPTY, "reason": reason}
-        for row, reason in rows.malformed.items()
-    ]
-    return pa.RecordBatch.from_pylist(records, layout.schema)
-
-
-def too_many_bad_rows(count: int, order: int, reason: str, sources: Sequence[object]) -> UserError:
-    number, row = divmod(order, 1 << ROW_BITS)
+def too_many_bad_rows(count: int, file: int, row: int, reason: str, sources: Sequence[object]) -> UserError:
     return UserError(
-        f"{sources[min(number, len(sources) - 1)]}, row {row}: {reason}. {count:,} unreadable in all. "
+        f"{sources[min(file, len(sources) - 1)]}, row {row}: {reason}. {count:,} unreadable in all. "
         f"Mend the log, or set such rows aside with data.max_bad_rows={count}."
     )

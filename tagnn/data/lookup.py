@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from tagnn.data.ids import as_ids, texts_of
 from tagnn.data.prepared import Prepared
 from tagnn.data.shards import ShardReader, from_arrow
 from tagnn.data.store import Ids
@@ -14,8 +15,10 @@ from tagnn.graphs.samples import Samples
 
 
 def find_session(prepared: Prepared, session: str, user: str | None) -> int:
-    store = prepared.store
-    numbers = np.flatnonzero(pc.equal(store.tables["sessions"]["id"], session).to_numpy())
+    store, (session, user) = prepared.store, as_ids(texts_of([session, user])).to_pylist()
+    numbers = np.flatnonzero(
+        pc.equal(as_ids(store.tables["sessions"]["id"].combine_chunks()), session).fill_null(False)
+    )
     if user is not None:
         numbers = numbers[store.index.session_user[numbers] == store.users.number(user)]
     if not len(numbers):

@@ -70,6 +70,7 @@ class Manifest(BaseModel):
     settings: PreparedWith
     columns: Columns
     date_order: str | None
+    timeless: bool = False  # If so, times number the events in order.
     counts: Counts
     steps: list[Step]
     notes: list[str]

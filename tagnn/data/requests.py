@@ -1,21 +1,20 @@
 """Events as requests, one for each of their sessions. The command, data frames and Spark's executors all use this."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tagnn.config import Columns, LogSettings
-from tagnn.data.columns import ABSENT, candidates, find_columns
-from tagnn.data.log import Status, events_of, layout_of
-from tagnn.data.tables import Held
+from tagnn.config import LogSettings
+from tagnn.data.columns import ABSENT, candidates
+from tagnn.data.layout import Layout, layout_of
+from tagnn.data.log import Status, events_of
+from tagnn.data.rows import Rows
+from tagnn.data.times import ORDER
 from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import offsets_of
-
-_NO_TIME = "tagnn_time"
 
 
 class Requests(NamedTuple):
@@ -26,32 +25,19 @@ class Requests(NamedTuple):
     times: Array  # in milliseconds; NaN where unknown
 
 
-def with_trained_columns(settings: LogSettings, trained: Columns, names: Sequence[str]) -> LogSettings:
-    """A column that the training log had plays the same role. One that it was told to use may be missing."""
-    columns = {}
-    for role, name in trained:
-        if getattr(settings.columns, role) in (None, name) and name != ABSENT:
-            columns[role] = name if candidates(role, names, trained) else None
-    return settings.model_copy(update={"columns": settings.columns.model_copy(update=columns)})
+def requests_in(rows: Rows, settings: LogSettings) -> Requests:
+    """Of a data frame, whose every row is an event. Without a time column, the rows' order is the events'."""
+    source, columns = "the data frame", settings.columns
+    if not columns.time and not candidates("time", rows.names) + candidates("order", rows.names):
+        columns = columns.model_copy(update={"time": ABSENT})
+    layout = layout_of(rows, settings.model_copy(update={"where": None, "columns": columns}), source)
+    [events] = events_of([rows], 0, layout, source)
+    if len(bad := events.filter(pc.field("status") == Status.UNREADABLE.value)):
+        raise UserError(f"row {bad['row'][0]} of {source}, counting from 0: {bad['reason'][0]}.")
+    return requests_of(pa.table(events).filter(pc.field("status") == Status.EVENT.value), layout)
 
 
-def requests_in(frame: pa.Table, settings: LogSettings) -> Requests:
-    """Every row is an event. Without a time column, the rows' order is the events'."""
-    source, timeless = "the data frame", not candidates("time", frame.column_names, settings.columns)
-    update: dict[str, object] = {"where": None}
-    if timeless:
-        frame = frame.append_column(_NO_TIME, pa.repeat(0, len(frame)))
-        update |= {"time_format": "s", "columns": settings.columns.model_copy(update={"time": _NO_TIME})}
-    settings, [rows] = settings.model_copy(update=update), frame.combine_chunks().to_batches()
-    times = rows[find_columns(frame.column_names, settings.columns, source).time]
-    [events] = events_of(Held(rows, np.arange(len(rows))), 0, layout_of(rows.schema, times, settings, source), source)
-    if len(bad := events.filter(pc.field("status") == Status.BAD_CELL.value)):
-        raise UserError(f"row {bad['order'][0]} of {source}, counting from 0: {bad['reason'][0]}.")
-    requests = requests_of(pa.table(events).filter(pc.field("status") == Status.EVENT.value), settings.session_gap)
-    return requests._replace(times=np.full(len(requests.times), np.nan)) if timeless else requests
-
-
-def requests_of(events: pa.Table, gap: float) -> Requests:
+def requests_of(events: pa.Table, layout: Layout) -> Requests:
     """In the order of their first rows. Rows that agree in coalesce(session, user) must come in one call."""
     events = events.sort_by("order")
     users, sessions, items = (events[name].combine_chunks() for name in ("user", "session", "item"))
@@ -59,11 +45,13 @@ def requests_of(events: pa.Table, gap: float) -> Requests:
     if users.null_count:
         users = _adopted(users, sessions)
     if sessions.null_count:
-        sessions = pc.coalesce(sessions, _cut_at_gaps(users, np.asarray(sessions.is_null()), times, order, gap))
+        loose, gap = np.asarray(sessions.is_null()), layout.settings.session_gap
+        sessions = pc.coalesce(sessions, _cut_at_gaps(users, loose, times, order, gap))
     numbers = _codes(pa.array(_codes(users) << 32 | _codes(sessions))) - 1
     places, offsets = np.lexsort((times, numbers)), offsets_of(np.bincount(numbers))
     firsts = places[offsets[:-1]]
-    return Requests(sessions.take(firsts), users.take(firsts), offsets, items.take(places), times[places].astype(float))
+    times = np.full(len(times), np.nan) if layout.time_format == ORDER else times[places].astype(float)
+    return Requests(sessions.take(firsts), users.take(firsts), offsets, items.take(places), times)
 
 
 def _codes(ids: pa.Array) -> Array:

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tagnn.config import LogSettings
-from tagnn.data.condition import OFFLINE, holds
+from tagnn.data.condition import OFFLINE
+from tagnn.data.layout import Layout, find_layout
 from tagnn.data.location import Location
-from tagnn.data.log import EVENTS, REMOVALS, UNREADABLE, Layout, Status, find_layout, read_events, too_many_bad_rows
+from tagnn.data.log import EVENTS, REMOVALS, Status, read_events, too_many_bad_rows
 from tagnn.data.requests import Requests, requests_of
 from tagnn.errors import UserError
 
@@ -39,25 +40,36 @@ def spooled(files: Sequence[Location], settings: LogSettings) -> Iterator[Spool]
     layout = find_layout(files, settings)
     with tempfile.TemporaryDirectory(prefix="tagnn-") as scratch:
         report = _write_events(files, layout, file := os.path.join(scratch, "events.parquet"))
-        with duckdb.connect(config=OFFLINE | {"memory_limit": _MEMORY, "temp_directory": scratch}) as connection:
+        with (
+            _explained(scratch),
+            duckdb.connect(config=OFFLINE | {"memory_limit": _MEMORY, "temp_directory": scratch}) as connection,
+        ):
             connection.read_parquet(file).create_view("events")
             shared = bool(connection.sql(_SHARED).fetchall())
             batches = pa.RecordBatchReader.from_stream(connection.sql(_GROUPED))
-            yield Spool(_parts(batches, settings.session_gap), f"{layout.describe()} {report}.", shared)
+            yield Spool(_parts(batches, layout), f"{layout.describe()} {report}.", shared)
+
+
+@contextmanager
+def _explained(scratch: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise UserError(f"can't sort the events in {scratch}: {str(error).splitlines()[0]}") from None
 
 
 def _write_events(files: Sequence[Location], layout: Layout, target: str) -> str:
     counts, first_bad = np.zeros(len(Status), np.int64), []
     with pq.ParquetWriter(target, EVENTS) as writer:
         for number, file in enumerate(files):
-            for rows in (_judged(batch, layout) for batch in read_events(file, number, layout)):
+            for rows in read_events(file, number, layout):
                 counts += np.bincount(rows["status"], minlength=len(Status))
-                bad = rows.filter(pc.field("status").isin(UNREADABLE)).sort_by("order")
-                first_bad += [(row["order"], row["reason"]) for row in bad[:1].to_pylist()]
+                bad = rows.filter(pc.field("status") == Status.UNREADABLE.value)[:1].to_pylist()
+                first_bad += [(number, row["row"], row["reason"]) for row in bad]
                 writer.write_batch(rows.filter(pc.field("status") == Status.EVENT.value))
-    if (unreadable := int(counts[list(UNREADABLE)].sum())) > layout.settings.max_bad_rows:
+    if (unreadable := int(counts[Status.UNREADABLE])) > layout.settings.max_bad_rows:
         raise too_many_bad_rows(unreadable, *min(first_bad), files)
-    removed = {name: counts[list(statuses)].sum() for name, statuses in REMOVALS.items()}
+    removed = {name: counts[status] for status, name in REMOVALS.items()}
     report = ", ".join(
         [f"{counts.sum():,} rows read", *(f"{n:,} removed ({name})" for name, n in removed.items() if n)]
     )
@@ -66,17 +78,7 @@ def _write_events(files: Sequence[Location], layout: Layout, target: str) -> str
     return report
 
 
-def _judged(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-    """Apply ``data.where``, unless the log has none of the columns that it names."""
-    events = batch.select(EVENTS.names)
-    if not layout.settings.where or not layout.extra:
-        return events
-    wanted = holds(layout.settings.where, batch.drop_columns(EVENTS.names).rename_columns(layout.extra.names))
-    status = np.where(wanted | (batch["status"].to_numpy() > Status.BAD_CELL), batch["status"], Status.NOT_WANTED.value)
-    return events.set_column(EVENTS.get_field_index("status"), "status", pa.array(status, pa.int8()))
-
-
-def _parts(batches: pa.RecordBatchReader, gap: float) -> Iterator[Requests]:
+def _parts(batches: pa.RecordBatchReader, layout: Layout) -> Iterator[Requests]:
     """A part ends between two groups, and the last group seen may not be whole yet."""
     held = batches.schema.empty_table()
     for batch in batches:
@@ -85,6 +87,6 @@ def _parts(batches: pa.RecordBatchReader, gap: float) -> Iterator[Requests]:
             firsts = held["first"].to_numpy()
             if (stop := int(np.searchsorted(firsts, firsts[PART_ROWS - 1], "right"))) == len(held):
                 break
-            yield requests_of(held[:stop], gap)
+            yield requests_of(held[:stop], layout)
             held = held[stop:]
-    yield requests_of(held, gap)
+    yield requests_of(held, layout)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tagnn.data.ids import as_ids
 from tagnn.data.location import Checksums, Listing, Location, Output
 from tagnn.errors import DamageError
 from tagnn.graphs.index import Index, is_sound
@@ -50,8 +51,9 @@ def write_part(folder: Location, table: str, part: int, columns: dict[str, objec
 class Ids:
     """The log's own ids. Items and users are numbered in the order of these, so a search finds them in place."""
 
-    def __init__(self, ids: pa.ChunkedArray) -> None:
-        self.ids = ids
+    def __init__(self, ids: pa.ChunkedArray, respell: bool = False) -> None:
+        """With ``respell``, an id that was stored as 7.0 is also found as 7, which is how requests now spell it."""
+        self.ids, self._respell = ids, respell
         self.number = lru_cache(1 << 17)(self._number)
         self.name = lru_cache(1 << 17)(lambda number: self.ids[number].as_py())
 
@@ -63,16 +65,27 @@ class Ids:
 
     def _number(self, name: str) -> int:
         place = bisect.bisect_left(self.ids, name, key=lambda scalar: scalar.as_py())
-        return place if place < len(self) and self.ids[place].as_py() == name else UNKNOWN
+        return place if place < len(self) and self.ids[place].as_py() == name else self._aliases.get(name, UNKNOWN)
 
     def numbers(self, names: pa.Array) -> Array:
         if len(names) > max(_FEW, len(self) // _FEW):  # Hashing all ids is then quicker than searching for each.
             places = pc.index_in(names.cast(pa.large_string()), self.ids)
+            if self._aliases:
+                other = pc.index_in(names.cast(pa.string()), pa.array(self._aliases, pa.string()))
+                places = pc.coalesce(places, pa.array(self._aliases.values(), pa.int32()).take(other))
             return np.asarray(places.fill_null(UNKNOWN).to_numpy())
         return np.array([UNKNOWN if name is None else self.number(name) for name in names.to_pylist()], np.int32)
 
     def names(self, numbers: Array) -> pa.Array:
         return self._whole.take(numbers).cast(pa.string())
+
+    @cached_property
+    def _aliases(self) -> dict[str, int]:
+        if not self._respell or not len(self):
+            return {}
+        spelt = as_ids(self._whole)
+        numbers = pc.indices_nonzero(pc.not_equal(spelt, self._whole.cast(pa.string())))
+        return dict(zip(spelt.take(numbers).to_pylist(), numbers.to_pylist(), strict=True))
 
     @cached_property
     def _whole(self) -> pa.Array:
@@ -97,7 +110,7 @@ class Store:
             )
             for table, schema in SCHEMAS.items()
         }
-        self.items, self.users = Ids(self.tables["items"]["id"]), Ids(self.tables["users"]["id"])
+        self.items, self.users = (Ids(self.tables[name]["id"], versions.reading == 1) for name in ("items", "users"))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Store, (self.folder, self.files, self.checksums, self.versions, self._shared_scratch)

@@ -29,13 +29,19 @@ class Scored(NamedTuple):
 
 
 def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
-    """A session that began before the model's learning ended is left out. An unknown target is a miss."""
-    facts, learnt = Facts(engine.store), engine.card.learnt_until_ms
+    """A session that began before the model's learning ended is left out. An unknown target is a miss.
+
+    A model of a log without times can't tell, and takes every session for a later one.
+    """
+    facts, learnt, timeless = Facts(engine.store), engine.card.learnt_until_ms, engine.card.timeless
     tables, recommended = [], np.zeros(len(engine.store.items), bool)
     counts = dict.fromkeys(("Sessions", "Sessions left out, as too early", "Unknown targets", "Fallbacks"), 0)
     for requests in parts:
         starts = requests.offsets[:-1]
-        later = requests.times[starts] > learnt
+        if not timeless and np.isnan(requests.times).any():
+            raise UserError("this log has no times, so nothing shows that it is later than what the model has learnt.")
+        later = (requests.times[starts] > learnt) | timeless
+        repeats = _repeats(requests)
         counts["Sessions"] += int(later.sum())
         counts["Sessions left out, as too early"] += int((~later).sum())
         events = ranges(starts + 1, (np.diff(requests.offsets) - 1) * later)
@@ -57,7 +63,9 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
                 "length": places - starts[owners],
                 "target": requests.items.take(places),
             }
-            tables.append(pa.table(named | facts.of(seen, targets) | {"rank": ranks.numpy()}))
+            known = facts.of(seen, targets)
+            known["repeated"] |= repeats[places]
+            tables.append(pa.table(named | known | {"rank": ranks.numpy()}))
     if not tables:
         raise UserError(
             f"no session of two or more events starts after {iso(learnt)}, where the model's learning ends. "
@@ -68,9 +76,17 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
     return Scored(samples, summarise(torch.from_numpy(rank_counts), torch.from_numpy(recommended)), counts)
 
 
+def _repeats(requests: Requests) -> Array:
+    """Whether each event's item came earlier in its session, be it known to the model or not."""
+    items = requests.items.dictionary_encode().indices.to_numpy()
+    repeats = np.ones(len(items), bool)
+    repeats[np.unique(Ragged(items, requests.offsets).owners << 32 | items, return_index=True)[1]] = False
+    return repeats
+
+
 def _chunks(engine: Engine, requests: Requests, events: Ragged) -> Iterator[tuple[Array, Array, Queries, Array]]:
     """For some targets: their sessions, their places in ``requests``, their prefixes and their items."""
-    whole, items = engine.queries(requests), engine.store.items.numbers(requests.items)
+    whole, items = engine.queries(requests, not engine.card.timeless), engine.store.items.numbers(requests.items)
     known_before, all_owners = offsets_of(items != UNKNOWN), events.owners
     for start in range(0, len(all_owners), _CHUNK_SAMPLES):
         owners, places = (column[start : start + _CHUNK_SAMPLES] for column in (all_owners, events.values))

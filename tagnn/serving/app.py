@@ -24,7 +24,7 @@ _REFUSALS = {
     421: "A server without a token answers only to a loopback name.",
     422: "The body is not a valid request.",
 }
-Id = str | int
+Id = str | int | float
 Session = Annotated[list[Id], Field(max_length=MAX_EVENTS, fail_fast=True)]
 Listed = Annotated[list[Id], Field(max_length=MAX_LISTED, fail_fast=True)]
 
@@ -43,6 +43,8 @@ class Question(BaseModel):
     exclude: Listed | None = None
     allow: Listed | None = None
     hide_seen: bool = False
+    replay: bool = False
+    """See only the sessions that had ended by the first of the times."""
 
 
 class Recommendation(BaseModel):

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel
 
-from tagnn.config import Columns, GraphSettings, LogSettings, ModelSettings, Recipe
+from tagnn.config import OF_A_FILE, Columns, GraphSettings, LogSettings, ModelSettings, Recipe
+from tagnn.data.columns import ABSENT, candidates, parts_of, values_of
+from tagnn.data.layout import first_rows
 from tagnn.data.location import Checksums, Listing, Location
 from tagnn.data.records import read_record
-from tagnn.data.requests import with_trained_columns
-from tagnn.data.tables import open_table
+from tagnn.data.rows import Rows
+from tagnn.data.times import to_ms
 from tagnn.errors import UserError
 from tagnn.versions import Versions
 
@@ -25,20 +29,43 @@ class Card(BaseModel):
     graph: GraphSettings
     log: LogSettings
     columns: Columns  # as found in the training log
+    timeless: bool = False  # Whether that had no times.
     index_files: Listing
     checksums: Checksums  # of each other file
     last_event_ms: int  # of the index
     learnt_until_ms: int  # No later event has shaped the weights.
 
-    def rules_for(self, names: Sequence[str], given: LogSettings | None = None) -> LogSettings:
-        """How to read a log with these columns: as the training log was, but for what is ``given``."""
-        rules = with_trained_columns(self.log, self.columns, names)
+    def rules_for(self, rows: Rows, given: LogSettings | None = None) -> LogSettings:
+        """How to read a log with these first rows: as ``given``, or by the training log's rules where they fit."""
         changes = given.model_dump(exclude_unset=True) if given else {}
-        return rules.model_copy(update=changes | {"columns": rules.columns.model_copy(update=changes.get("columns"))})
+        columns = {role: name if name == ABSENT else None for role, name in self.log.columns}
+        for role, name in self.columns:
+            if (parts := parts_of(name, rows.names)) and all(candidates(role, rows.names, part) for part in parts):
+                columns[role] = name
+        columns |= changes.get("columns", {})
+        rules: dict[str, Any] = {"columns": Columns(**columns)}
+        if self.log.where and "where" not in changes:
+            from tagnn.data.condition import applicable
+
+            rules["where"] = applicable(self.log.where, rows.names)
+        if times := candidates("time", rows.names, next(iter(parts_of(columns["time"], rows.names)), None)):
+            rules["time_format"] = self.time_format_for(values_of(rows, times[0]))
+        return self._passed_on().model_copy(update=rules | {key: changes[key] for key in set(changes) - {"columns"}})
 
     def rules_for_files(self, files: Sequence[Location], given: LogSettings) -> LogSettings:
-        tables = (open_table(file, self.rules_for([*dict(self.columns).values()], given)) for file in files)
-        return self.rules_for(next((table.schema.names for table in tables if table), []), given)
+        changes = given.model_dump(exclude_unset=True, exclude={"columns"})
+        columns = self.columns.model_copy(update=given.columns.model_dump(exclude_unset=True))
+        return self.rules_for(
+            first_rows(files, self._passed_on().model_copy(update=changes | {"columns": columns}))[1], given
+        )
+
+    def time_format_for(self, cells: pa.Array) -> str | None:
+        """The format that training was given, unless these times are spelt otherwise."""
+        named = self.log.time_format
+        return named if named and len(to_ms(cells, named, self.log.date_order).drop_null()) else None
+
+    def _passed_on(self) -> LogSettings:
+        return LogSettings.model_validate(self.log.model_dump(exclude=OF_A_FILE))
 
 
 def read_card(path: str | Path) -> Card:

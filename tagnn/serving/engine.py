@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tagnn.data.location import Location
 from tagnn.data.requests import Requests
 from tagnn.data.store import UNKNOWN
+from tagnn.errors import UserError
 from tagnn.graphs.builder import NOTHING_RECENT, Builder, Queries, Recent
 from tagnn.graphs.kernel import Array
 from tagnn.graphs.samples import Ragged, offsets_of
@@ -28,6 +30,7 @@ class Wishes(NamedTuple):
     barred: Array | None = None  # by item, whether it may not be recommended
     hide_seen: bool = False
     recent: Recent = NOTHING_RECENT
+    replay: bool = False
 
 
 class Answers(NamedTuple):
@@ -42,9 +45,11 @@ class Engine:
     """Threads may share it."""
 
     def __init__(self, folder: str | Path) -> None:
+        self.folder = str(Location.of(folder))
         self.card, self.model = load_model(folder)
         self.store, self._catalogue = self.model.store, self.model.catalogue()
         self.builder = Builder(self.store.index, self.card.graph)
+        self._first_event_ms = int(self.store.index.times.min())
 
     def barred(self, exclude: pa.Array | None, allow: pa.Array | None) -> Array | None:
         if exclude is None and allow is None:
@@ -55,15 +60,25 @@ class Engine:
                 barred[self.store.items.numbers(names)] = value
         return barred[:-1]
 
-    def queries(self, requests: Requests) -> Queries:
-        """One for each request, of its known items. It may have none."""
-        items, starts = self.store.items.numbers(requests.items), requests.offsets[:-1]
-        kept = items != UNKNOWN
-        offsets = offsets_of(kept)[requests.offsets]
-        first_times = np.append(requests.times, np.nan)[starts]
-        cutoff = np.where(np.isnan(first_times), self.card.last_event_ms + 1, first_times)
+    def queries(self, requests: Requests, replay: bool = False) -> Queries:
+        """One for each request, of its known items. It may have none.
+
+        With ``replay``, a request sees only the sessions that had ended before its first event.
+        """
+        items, times = self.store.items.numbers(requests.items), requests.times
+        kept, lengths = items != UNKNOWN, np.diff(requests.offsets)
+        offsets, starts = offsets_of(kept)[requests.offsets], np.append(times, np.nan)[requests.offsets[:-1]]
+        cutoff = np.full(len(starts), self.card.last_event_ms + 1.0)
+        if replay:
+            if self.card.timeless or np.isnan(times).any():
+                raise UserError("replay needs times, in the request and in the log that the model was trained on.")
+            cutoff = np.where(lengths > 0, starts, cutoff)
+        if self.card.timeless:  # In training, no time passed between events.
+            times = np.zeros(len(times))
+        elif (early := starts < self._first_event_ms).any():  # Such as positions: they only order the items.
+            times = np.where(early.repeat(lengths), np.nan, times)
         users = self.store.users.numbers(requests.users)
-        return Queries(offsets, items[kept], requests.times[kept], users, cutoff, offsets[1:] - offsets[:-1])
+        return Queries(offsets, items[kept], times[kept], users, cutoff, offsets[1:] - offsets[:-1])
 
     def answer(self, queries: Queries, wishes: Wishes) -> Iterator[Answers]:
         wishes, count = wishes._replace(k=min(wishes.k, len(self._catalogue))), len(queries.user)

@@ -35,6 +35,7 @@ def save_model(folder: Path, model: Model, recipe: Recipe, prepared: Prepared, l
         graph=manifest.settings.graph,
         log=LogSettings.model_validate(log | {"date_order": manifest.date_order, "max_bad_rows": 0}),
         columns=manifest.columns,
+        timeless=manifest.timeless,
         index_files=manifest.index_files,
         checksums=index | {WEIGHTS: zlib.crc32(weights)},
         last_event_ms=manifest.periods.last_event_ms,

@@ -7,7 +7,11 @@ from pydantic import PositiveInt
 from tagnn.config import LogSettings, Section
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from tagnn.serving.engine import Engine, Wishes
+
+    ItemLists = tuple[pa.Array | None, pa.Array | None]  # exclude and allow
 
 
 class ModelAndLog(Section):
@@ -25,15 +29,19 @@ class RecommendSettings(ModelAndLog):
     """Items for each session."""
     hide_seen: bool = False
     """Never recommend an item that is in the session."""
-    exclude: list[str] = []
-    """Items never to recommend, as [a,b]."""
-    allow: list[str] = []
-    """Recommend only these items, as [a,b]."""
+    exclude: list[str] | str | None = None
+    """Items never to recommend: [a,b], or a file of ids."""
+    allow: list[str] | str | None = None
+    """Recommend only these items, likewise."""
+    replay: bool = False
+    """Each session sees only the stored sessions that had ended when it began."""
 
-    def wishes(self, engine: "Engine") -> "Wishes":
-        import pyarrow as pa
+    def item_lists(self) -> "ItemLists":
+        from tagnn.serving.arguments import item_setting
 
+        return item_setting(self.exclude, "exclude"), item_setting(self.allow, "allow")
+
+    def wishes(self, engine: "Engine", lists: "ItemLists") -> "Wishes":
         from tagnn.serving.engine import Wishes
 
-        exclude, allow = (pa.array(ids, pa.string()) if ids else None for ids in (self.exclude, self.allow))
-        return Wishes(self.k, engine.barred(exclude, allow), self.hide_seen)
+        return Wishes(self.k, engine.barred(*lists), self.hide_seen, replay=self.replay)

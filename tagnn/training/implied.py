@@ -32,7 +32,7 @@ def _inherited(settings: Settings, named: bool, has_log: bool) -> dict[str, Any]
     if has_log:
         if settings.data.split != "time":
             raise UserError("a warm start holds out the latest sessions, so it needs data.split=time.")
-        tree["data"] = card.log.model_dump(exclude_defaults=True)
+        tree["data"] = card.log.model_dump(exclude_defaults=True, exclude={"encoding"})
         if settings.trainer.max_epochs:
             tree["data"]["new_after_ms"] = card.learnt_until_ms
         elif not settings.data.prepared:  # Only the index is wanted.

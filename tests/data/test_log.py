@@ -22,16 +22,6 @@ EXPECTED = [("s1", "u1", ["A", "é"], [T, T + 3]), ("s2", "u2", ["007", "7"], [T
 RECORDS = [dict(zip(CLEAN.split()[0].split(","), line.split(","), strict=True)) for line in CLEAN.split()[1:]]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="log.csv"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
-
-
 FORMS = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
@@ -179,13 +169,12 @@ def test_a_stray_quote_never_swallows_rows_silently(saved, stray, closed, rows_a
         read(saved(content), max_bad_rows=1000)
 
 
-def test_the_condition_applies_to_requests_that_have_its_columns(saved):
+def test_the_condition_comes_before_the_count_of_bad_rows(saved):
     log = (
         CLEAN.replace("\n", ",click,2\n").replace("time,click,2", "time,action,n")
         + f"u1,s1,,{T},search,2\nu,s,A,{T},click,0\n"
     )
     assert read(saved(log), where="action = 'click' AND n > 0") == EXPECTED
-    assert read(saved(CLEAN), where="action = 'click'") == EXPECTED
 
 
 def test_the_layouts_of_the_papers_datasets(saved):

@@ -28,7 +28,7 @@ def test_a_request_builds_the_stored_sample(recommender, demo, fold, tmp_path):
         and event["position"] < stored["length"].values[number]
     ]
     [requests] = requests_in(save_csv(tmp_path / "requests.csv", rows))
-    built = recommender.engine.builder.build(recommender.engine.queries(requests))
+    built = recommender.engine.builder.build(recommender.engine.queries(requests, replay=True))
     for number in range(100):
         assert row(built, number) == row(stored, number, ("session", "length", "target"))
 
@@ -120,6 +120,6 @@ def test_a_truncated_model_folder_is_named(demo_run, tmp_path, name):
 
 def test_a_newer_format_is_refused(demo_run, tmp_path):
     card = shutil.copytree(demo_run[0] / "model", tmp_path / "model") / "model.json"
-    card.write_text(card.read_text().replace('"format": 1', '"format": 2'))
+    card.write_text(card.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(UserError, match="Upgrade tagnn"):
         Recommender.load(card.parent)

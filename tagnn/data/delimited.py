@@ -1,0 +1,140 @@
+"""The rows of delimited text. Lines above the header are a title."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tagnn.config import LogSettings
+from tagnn.data.columns import candidates
+from tagnn.data.files import MAX_ROW_SIZE
+from tagnn.data.ids import GARBLED
+from tagnn.data.rows import Rows, distinct
+from tagnn.data.times import calendar_times
+from tagnn.errors import UserError
+
+_TITLE_LINES, _MAX_COLUMNS = 50, 10_000
+_SEPARATORS = (",", ";", "\t", "|", "::")
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    quoting: str | None
+    names: list[str]
+
+
+def delimited_rows(blocks: Iterator[str], settings: LogSettings) -> Iterator[Rows]:
+    """Each of the ``blocks`` ends where a line does."""
+    csv.field_size_limit(2 * MAX_ROW_SIZE)
+    block = next(blocks)
+    done, dialect = _header(block.split("\n", _TITLE_LINES)[:_TITLE_LINES], settings)
+    block = "".join(block.split("\n", done)[done:]) or next(blocks, "")
+    while True:
+        lines, following = block.removesuffix("\n").split("\n") if block else [], next(blocks, "")
+        if '"' in block and dialect.quoting != "none" and len(dialect.separator) == 1:
+            records, unfinished = _quoted(lines, dialect, done, bool(following))
+        else:
+            records, unfinished = pc.split_pattern(pa.array(lines, pa.string()), dialect.separator), ""
+        yield _rows(records, dialect, done)
+        done, block = done + len(records), unfinished + following
+        if not block:
+            return
+
+
+def _rows(records: pa.ListArray, dialect: _Dialect, done: int) -> Rows:
+    names, counts = dialect.names, pc.list_value_length(records).to_numpy()
+    numbers, whole = done + 1 + np.arange(len(records)), counts == len(names)
+    malformed: dict[int, str | None] = {}
+    texts = pc.binary_join(records.filter(~whole), dialect.separator).to_pylist()
+    for number, count, text in zip(numbers[~whole].tolist(), counts[~whole], texts, strict=True):
+        is_blank = not text.replace(dialect.separator, "").strip()
+        malformed[number] = None if is_blank else f"{count} cells where the header has {len(names)}: {text[:200]}"
+    kept = records.filter(whole) if malformed else records
+    return Rows(names, lambda name: pc.list_element(kept, names.index(name)), numbers[whole], malformed)
+
+
+def _header(lines: list[str], settings: LogSettings) -> tuple[int, _Dialect]:
+    """The header is the first line that names an item and a time column. Also returns its number, or 0 for none."""
+
+    def likeness(place: int, separator: str) -> tuple[int, bool, int, int]:
+        words, chosen = lines[place][: 1 << 18].split(separator), dict(settings.columns)
+        named = sum(bool(candidates(role, words) + candidates(role, words, chosen[role])) for role in ("item", "time"))
+        return named, sum(bool(word.strip()) for word in words) > 1, -place if lines[place] else -len(lines), len(words)
+
+    separators = [settings.separator] if settings.separator else _SEPARATORS
+    place, separator = max(((n, mark) for n in range(len(lines)) for mark in separators), key=lambda x: likeness(*x))
+    line, named = lines[place], likeness(place, separator)[0]
+    if line.count(separator) >= _MAX_COLUMNS:
+        raise UserError(f"it has more than the limit of {_MAX_COLUMNS:,} columns.")
+    quoted = csv.reader([line], delimiter=separator[0], skipinitialspace=True)
+    cells = [cell.strip() for cell in (next(quoted) if len(separator) == 1 else line.split(separator))]
+    digits = [n for n, cell in enumerate(cells[:200]) if re.search(r"\d", cell) and named < 2]
+    times = [n for n in digits if calendar_times(pa.array([cells[n]]))[0]]
+    is_row = bool(times) or all(re.fullmatch(r"[\d.-]+", cell) for cell in cells)
+    if settings.names and (is_row or not named):
+        return 0, _Dialect(separator, settings.quoting, distinct(settings.names))
+    if len(cells) < 2 and not settings.names:
+        raise UserError(f"it has no usual separator between its cells: {line[:200]!r}. Set data.separator.")
+    if is_row:
+        roles = iter(["session" if times[:1] == [1] else "user", "item"])  # Yoochoose's order, or the usual one
+        time = min(times, key=lambda n: (cells[n].isdigit(), -n), default=None)
+        guess = ",".join("time" if n == time else next(roles, f"column{n + 1}") for n in range(len(cells)))
+        raise UserError(f"it has no header. Name its columns: data.names=[{guess}] if that fits {line[:200]!r}.")
+    return place + 1, _Dialect(separator, settings.quoting, distinct(cells))
+
+
+def _quoted(lines: list[str], dialect: _Dialect, done: int, goes_on: bool) -> tuple[pa.ListArray, str]:
+    """The records in these lines, and the text of one that ends in the next block."""
+    separator, spaced = dialect.separator, re.compile(rf'" +(?={re.escape(dialect.separator)}|$)')
+
+    def tidied(line: str) -> str:
+        line = re.sub(r'\\(\\)|\\(")', r"\1\2\2", line) if dialect.quoting == "backslash" and '"' in line else line
+        return (spaced.sub('"', line) if '" ' in line else line) + "\n"
+
+    reader = csv.reader(map(tidied, lines), delimiter=separator, skipinitialspace=True, strict=True)
+    records: list[list[str]] = []
+    unfinished = ""
+    while (start := reader.line_num) < len(lines):
+        try:
+            cells: list[str] | None = next(reader)
+            if (
+                reader.line_num > start + 1
+                and not dialect.quoting
+                and _are_rows(lines[start : reader.line_num], dialect)
+            ):
+                cells = None
+        except csv.Error as error:
+            is_open = "end of data" in str(error)
+            if is_open and goes_on and len(unfinished := "\n".join([*lines[start:], ""])) < MAX_ROW_SIZE:
+                break
+            cells = None if is_open or reader.line_num > start + 1 else _salvaged(tidied(lines[start]), separator)
+        if cells is None:
+            raise UserError(
+                f"in row {done + len(records) + 1}, a quote opens and swallows the rows after it. Close or remove it, "
+                f"or {_advice(lines[start])}. If one cell does hold those lines, set data.quoting=double."
+            )
+        records.append(cells)
+    return pa.array(records, pa.list_(pa.string())), unfinished
+
+
+def _are_rows(lines: list[str], dialect: _Dialect) -> bool:
+    """A quoted cell may span lines, but not lines that would each be a row."""
+    first, *later = (line.count(dialect.separator) >= len(dialect.names) - 1 for line in lines)
+    return first and any(later)
+
+
+def _salvaged(line: str, separator: str) -> list[str]:
+    """The cells of a line whose quotes don't pair. Those that the line doesn't spell as they were read are marked."""
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    mark = f"{GARBLED}a cell's quotes don't pair. Mend it, or {_advice(line)}"
+    return [cell if cell in line or cell.replace('"', '""') in line else mark for cell in cells]
+
+
+def _advice(line: str) -> str:
+    if '\\"' in line:
+        return "set data.quoting=backslash if the file escapes quotes so"
+    return "set data.quoting=none if the file's quotes are plain text"

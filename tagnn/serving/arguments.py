@@ -1,0 +1,105 @@
+"""Lists of ids, from whatever callers hold them in. What can't be converted is refused."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tagnn.cli import listed
+from tagnn.config import LogSettings
+from tagnn.data.columns import candidates, values_of
+from tagnn.data.files import find_files
+from tagnn.data.ids import as_ids, flaws, texts_of
+from tagnn.data.rows import Rows, rows_of_table
+from tagnn.data.tables import read_rows
+from tagnn.errors import UserError
+from tagnn.serving.answer_files import unescaped
+
+_FILE_NAME = r"(?i)(file|s3a?|gs|hdfs):/.*|[^,:]*\.(txt|csv|tsv|jsonl?|parquet|gz|zip|lst|list|xlsx?)"
+
+
+def scalars(values: Any, what: str) -> list[object]:
+    """The values of a list, an array, a tensor or a series."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+        raise UserError(f"{what} must be a list.")
+    plain = [value.as_py() if isinstance(value, pa.Scalar) else _unwrapped(value) for value in values]
+    if any(not isinstance(value, str | bytes) and isinstance(value, Iterable | bool) for value in plain):
+        raise UserError(f"{what} takes single values, such as text or numbers.")
+    return plain
+
+
+def _unwrapped(value: Any) -> object:
+    """An entry of a tensor. NumPy's scalars keep their type, which tells how exact a float is."""
+    return value.item() if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic) else value
+
+
+def ids_of(values: Any, what: str, missing: Sequence[str] = ()) -> pa.Array:
+    try:
+        return _checked(as_ids(texts_of(scalars(values, what)), missing), what)
+    except UnicodeError:
+        raise UserError(f"{what} holds text that is not valid Unicode.") from None
+
+
+def item_list(values: Any, what: str) -> pa.Array | None:
+    """Also takes an earlier answer, a data frame, and the ``Path`` of a file."""
+    if values is None:
+        return None
+    if isinstance(values, os.PathLike):
+        return _in_files(os.fspath(values), what)
+    if hasattr(values, "columns"):
+        table = pa.table(values.reset_index(drop=True) if hasattr(values, "reset_index") else values).combine_chunks()
+        return _joined([_item_column(rows_of_table(batch, np.arange(0)), what) for batch in table.to_batches()], what)
+    if isinstance(values, str):
+        raise UserError(f"{what} must be a list, or the pathlib.Path of a file of ids.")
+    if isinstance(values, Iterable) and not hasattr(values, "ndim") and not isinstance(values, bytes):
+        values = [value[0] if _is_scored(value) else value for value in values]
+    return ids_of(values, what)
+
+
+def item_setting(setting: list[str] | str | None, what: str) -> pa.Array | None:
+    """On a command line, text without brackets names a file if there is one, or if it ends like one."""
+    if isinstance(setting, str):
+        is_path = re.fullmatch(_FILE_NAME, setting) or os.path.exists(os.path.expanduser(setting))
+        return _in_files(setting, what) if is_path else ids_of(listed(setting), what)
+    return item_list(setting, what)
+
+
+def _is_scored(value: object) -> bool:
+    return (
+        isinstance(value, tuple | list)
+        and len(value) == 2
+        and isinstance(value[0], str)
+        and isinstance(value[1], float)
+    )
+
+
+def _in_files(path: str, what: str) -> pa.Array:
+    """One id on each line, or a table with an item column."""
+    columns = []
+    for file in find_files(path):
+        for rows in read_rows(file, LogSettings(names=["item"])):
+            if any(rows.malformed.values()):
+                raise UserError(f"{what}={path} must hold one id on each line, or have a header with an item column.")
+            columns += [unescaped(_item_column(rows, f"{what}={path}"))] if len(rows.numbers) else []
+    return _joined(columns, what)
+
+
+def _item_column(rows: Rows, what: str) -> pa.Array:
+    if len(names := rows.names if len(rows.names) == 1 else candidates("item", rows.names)) != 1:
+        raise UserError(
+            f"{what} must have one column, or one that is named item. It has: {', '.join(rows.names)[:500]}."
+        )
+    return as_ids(values_of(rows, names[0]))
+
+
+def _joined(columns: list[pa.Array], what: str) -> pa.Array:
+    return _checked(pa.chunked_array(columns, pa.string()).combine_chunks(), what)
+
+
+def _checked(ids: pa.Array, what: str) -> pa.Array:
+    if (reasons := flaws(ids)).null_count < len(ids):
+        raise UserError(f"{what}: {reasons.drop_null()[0]}.")
+    return ids
