@@ -10,7 +10,13 @@ import pyarrow.csv
 import pytest
 
 from spark_jobs.prepare import funnel
+from spark_jobs.strays import stray_days
+from tagnn import Recommender
+from tagnn.cli import parse
+from tagnn.config import Settings
+from tagnn.data.demo import DemoSettings, generate
 from tagnn.errors import UserError
+from tagnn.training.stages import train
 from tests.helpers import contents, events_of, samples_of, save_csv, sessions_in
 
 T = 1_700_000_000
@@ -148,3 +154,52 @@ def test_a_user_sample_and_periods_given_as_durations(prepare, demo_log):
     assert prepared.manifest.counts.users == 40
     assert periods.last_event_ms + 1 - periods.test_start_ms == 2 * day
     assert periods.test_start_ms - periods.validation_start_ms == 3 * day
+
+
+def test_a_few_events_from_next_year_never_set_the_end_of_the_log(prepare, demo, demo_log, tmp_path):
+    late = demo.manifest.periods.last_event_ms // 1000 + 365 * 86_400
+    (log := tmp_path / "log.csv").write_text(demo_log.read_text() + f"user-1,ahead,topic1-item1,{late}\n" * 2)
+    prepared = prepare(log)
+    assert prepared.manifest.periods == demo.manifest.periods
+    assert "stray times near" in funnel(prepared.manifest)
+
+
+@pytest.mark.parametrize(
+    ("days", "strays"),
+    [
+        ([*((day, 200) for day in range(60)), (64, 1), (90, 3)], [(64, 90, 4)]),
+        ([*((day, 200) for day in range(200)), (230, 150)], []),  # A shop that has opened again,
+        ([*((day, 200) for day in range(60)), (60, 1)], []),  # a log that was cut just after midnight,
+        ([*((day, 200) for day in range(60) if day % 7 < 5), (63, 1)], []),  # and after a weekend.
+        ([(0, 8), (30, 2)], []),
+    ],
+)
+def test_only_a_sliver_after_an_unusual_silence_is_stray(days, strays):
+    assert stray_days(days) == strays
+
+
+@pytest.mark.parametrize("column", [None, "add_to_cart_order", "time"])
+def test_without_times_the_order_is_learnt_and_served_as_it_was_scored(prepare, tmp_path, column):
+    log = generate(DemoSettings(users=10, items=25, sessions=300, predictability=1)).select(["session", "item"])
+    expected = {name: list(items) for name, items in log.to_pandas().groupby("session")["item"]}
+    if column:  # Then each session's rows may come in any order.
+        frame = log.to_pandas().assign(**{column: lambda rows: rows.groupby("session").cumcount() + 1})
+        log = pyarrow.table(frame.groupby("session", sort=False).sample(frac=1, random_state=0).reset_index(drop=True))
+    prepared = prepare(save_csv(tmp_path / "log.csv", log))
+    assert {name: items for (_, name), items in sessions_of(prepared).items()} == expected
+    assert {event["session"] for event in events_of(prepared) if event["split"] == "test"} == {
+        f"session-{n}" for n in range(285, 300)
+    }
+    folder, _ = train(parse(Settings, [f"output={tmp_path}/run", "logger=disabled", "trainer.max_steps=60"]), prepared)
+    recommender, asked = Recommender.load(folder / "model"), ["topic0-item6", "topic0-item7"]
+    assert "topic0-item8" in dict(recommender.recommend(asked, k=3))
+    assert recommender.recommend(asked, times=[T, T + 900]) == recommender.recommend(asked)
+
+
+def test_nested_rows_of_a_table_are_so_many_events(prepare, spark):
+    rows = [{"session": n, "events": [{"aid": 2, "ts": T + 9 * n + 1}, {"aid": n, "ts": T + 9 * n}]} for n in (5, 6)]
+    spark.createDataFrame(pyarrow.Table.from_pylist(rows)).createOrReplaceTempView("nested")
+    assert sessions_of(prepare(None, "data.table=nested", *KEEP_ALL)) == {
+        (None, "5"): ["5", "2"],
+        (None, "6"): ["6", "2"],
+    }
