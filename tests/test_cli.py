@@ -92,3 +92,17 @@ def test_help_describes_every_key(module):
 def test_entry_points_import_nothing_heavy():
     code = "import sys, tagnn.train, tagnn.recommend; print({'torch', 'numba', 'pyspark'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_model_that_is_named_wins_over_a_config_files(tmp_path):
+    (file := tmp_path / "best.yaml").write_text("model: {name: tagnn_plus, dim: 7}\ntrain: {patience: 9}\nseed: 3\n")
+    narm, tuned = (parse(Settings, ["--config", str(file), f"model={name}"]) for name in ("narm", "tagnn_plus"))
+    assert narm == parse(Settings, ["model=narm", "seed=3"])
+    assert (tuned.model.dim, tuned.train.patience) == (7, 9)
+
+
+def test_interpolations_are_resolved_last(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (file := tmp_path / "experiment/mine.yaml").write_text("# @package _global_\noutput: d${model.dim}-${data.path}\n")
+    for source in (["--config-dir", str(tmp_path), "+experiment=mine"], ["--config", str(file)]):
+        assert parse(Settings, [*source, "model.dim=128", "data.path=${x}"]).output == "d128-${x}"

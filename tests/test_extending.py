@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import torch
 
 from tests.helpers import ROOT, command, succeed, traced
 
@@ -37,3 +38,29 @@ def test_they_run_in_a_sweep(outside):
     printed = succeed("ray_jobs.sweep", *arguments, "model=latest", "sweep=latest", "sweep.trials=2", cwd=folder)
     assert "model.options.events=2 train.loss=mine.smoothed" in printed
     assert "failed" not in printed
+
+
+def test_an_option_that_the_model_never_reads_is_refused(outside):
+    folder, arguments = outside
+    done = command("tagnn.train", *arguments, "model=latest", "model.options.evnts=5", cwd=folder)
+    assert "model.options.evnts: latest has only these: events" in done.stderr
+
+
+DIRECT = """
+import mine
+
+class Direct(mine.LatestItems):
+    def item_vectors(self, items):
+        return self.embedding[items]
+"""
+
+
+def test_a_model_that_reads_the_table_directly_trains_on_two_ranks_as_on_one(outside):
+    folder, arguments = outside
+    (folder / "direct.py").write_text(DIRECT)
+    arguments += ["model=latest", "model.architecture=direct.Direct", "train.loss=sampled_softmax"]
+    arguments += ["trainer.max_steps=10", "trainer.precision=32", "train.final_epochs=0"]
+    for ranks in (1, 2):
+        succeed("tagnn.train", *arguments, f"trainer.devices={ranks}", f"output={ranks}", cwd=folder)
+    one, two = (torch.load(folder / f"{ranks}/checkpoint.pt", weights_only=True)["weights"] for ranks in (1, 2))
+    torch.testing.assert_close(one, two, rtol=0, atol=1e-3)  # A step moves them by 1e-2.

@@ -84,3 +84,12 @@ def test_a_warm_start_inherits_the_model_and_refuses_another(demo, tmp_path):
     assert (old / "weights.safetensors").read_bytes() == (new / "weights.safetensors").read_bytes()
     with pytest.raises(UserError, match=r"has model\.dim=8, not 9"):
         train(implied(*again, f"output={tmp_path}/other", "model.dim=9"), demo)
+
+
+def test_a_log_that_lacks_most_of_the_old_items_needs_leave_and_is_counted(demo_run, prepare, tmp_path, capsys):
+    day = prepare(save_csv(tmp_path / "day.csv", generate(DemoSettings(users=150, items=50, sessions=300))))
+    arguments = [f"data.prepared={day.folder}", f"init_from={demo_run[0]}/model", f"output={tmp_path}/run"]
+    with pytest.raises(UserError, match=r"250 of its 300 items and \d+ of its 150 users.*allow_shrinking=true"):
+        train(implied(*arguments, "trainer.max_epochs=0"), day)
+    train(implied(*arguments, "trainer.max_epochs=0", "allow_shrinking=true"), day)
+    assert "250 of its 300 items" in capsys.readouterr().out
