@@ -6,6 +6,7 @@ from spark_jobs.stage import remove_stages
 from tagnn.data.holds import holds_on, write_hold
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, Manifest, current_in
+from tagnn.data.publishing import remove_drafts
 from tagnn.data.records import write_record
 from tagnn.errors import UserError
 
@@ -38,6 +39,7 @@ def publish(target: Location, manifest: Manifest) -> None:
 def show_events(target: Location, index: Location) -> None:
     """``events/`` is a copy of an index stage's events, under a name that never changes."""
     parts = (index / "events").listing()
+    remove_drafts(target / "events")
     for name in parts:
         (index / "events" / name).copy_to(target / "events" / name)
     for stage in target.children():

@@ -26,6 +26,13 @@ def remove_own(folder: Location, own: str) -> None:
     return None
 
 
+def remove_drafts(folder: Location) -> None:
+    """Delete the unfinished files that a killed process has left. No other process may be writing here."""
+    for name in folder.children():
+        if re.fullmatch(DRAFT, name):
+            (folder / name).remove()
+
+
 def refuse_to_replace(folder: Location, *names: str) -> None:
     """Call this before writing these names into a folder that holds no record of tagnn's."""
     if folder.info().is_file:

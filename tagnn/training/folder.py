@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import uuid
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from tagnn.cli import flattened
 from tagnn.config import Settings, fingerprint
-from tagnn.data.location import DRAFT, Location
+from tagnn.data.location import Location
 from tagnn.data.prepared import DEFAULT_ROOT
-from tagnn.data.publishing import refuse_to_replace
+from tagnn.data.publishing import refuse_to_replace, remove_drafts
 from tagnn.data.records import read_record, write_record
 from tagnn.errors import DamageError, UserError
 from tagnn.serving.card import WEIGHTS, read_card
@@ -124,9 +123,7 @@ class RunFolder:
         self._acquire()
         self._check()
         write_record(self._location / RECORD, self.identity)
-        for file in self.path.iterdir():
-            if re.fullmatch(DRAFT, file.name):  # of a checkpoint, when its process was killed
-                file.unlink()
+        remove_drafts(self._location)
 
     def _acquire(self) -> None:
         try:
