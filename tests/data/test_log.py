@@ -148,6 +148,7 @@ def test_a_user_written_as_a_float_is_the_same_user(saved):
         (CLEAN + f"u3,s3,,{T}\n", "row 6: no item"),
         (CLEAN + f"u3,s3,1.23457E+15,{T}\n", "row 6: a spreadsheet has rounded"),
         (FORMS["json lines"] + "{oops\n", "row 9: not a JSON object"),
+        ("# exported\n" + FORMS["json lines"], "row 1: not a JSON object"),
     ],
 )
 def test_bad_input_is_named_with_its_fix(saved, content, message):
