@@ -93,8 +93,12 @@ class Location:
             raise UserError(f"{self} must be a folder on a disk, which all nodes share.")
         return Path(self.path)
 
+    def resolved(self) -> "Location":
+        """With links followed."""
+        return Location("", os.path.realpath(self.path)) if self.is_local else self
+
     def info(self) -> fs.FileInfo:
-        system, path = self._resolved()
+        system, path = self._in_filesystem()
         return system.get_file_info(path)
 
     def exists(self) -> bool:
@@ -102,7 +106,7 @@ class Location:
 
     def children(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         """What a folder holds, by path below it."""
-        system, path = self._resolved()
+        system, path = self._in_filesystem()
         found = system.get_file_info(fs.FileSelector(path or "/", allow_not_found=True, recursive=recursive))
         return {info.path[len(path) :].lstrip("/"): info for info in sorted(found, key=lambda info: info.path)}
 
@@ -129,7 +133,7 @@ class Location:
         return checksum
 
     def open(self) -> pa.NativeFile:
-        system, path = self._resolved()
+        system, path = self._in_filesystem()
         return system.open_input_file(path)
 
     def read(self) -> bytes:
@@ -138,17 +142,20 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[Output]:
-        """Write a file that appears whole or not at all."""
-        system, path = self._resolved()
+        """Write a file that appears whole or not at all. A link leads on to it, and it is no more open than before."""
+        system, path = self._in_filesystem()
         if self.root.startswith(("s3:", "gs:")):  # An upload is published when it is closed.
             yield Output(buffer := pa.BufferOutputStream())
             with system.open_output_stream(path, compression=None) as stream:
                 stream.write(buffer.getvalue())
             return
-        draft = self.parent / f".{uuid.uuid4().hex}.draft"
-        system.create_dir(self.parent._resolved()[1] or "/")
+        target = self.resolved()
+        draft = target.parent / f".{uuid.uuid4().hex}.draft"
+        system.create_dir(target.parent._in_filesystem()[1] or "/")
         try:
-            with system.open_output_stream(draft._resolved()[1], compression=None) as stream:
+            with system.open_output_stream(draft._in_filesystem()[1], compression=None) as stream:
+                if self.is_local and target.exists():
+                    os.chmod(draft.path, os.stat(draft.path).st_mode & (os.stat(target.path).st_mode | 0o700))
                 file = Output(stream)
                 try:
                     yield file
@@ -159,7 +166,7 @@ class Location:
             if self.is_local:
                 with open(draft.path, "rb") as written:
                     os.fsync(written.fileno())
-            draft.move_to(self)
+            draft.move_to(target)
         finally:
             draft.remove()
 
@@ -172,12 +179,12 @@ class Location:
             shutil.copyfileobj(source, file, _BLOCK_BYTES)
 
     def move_to(self, target: "Location") -> None:
-        system, path = self._resolved()
-        system.create_dir(target.parent._resolved()[1] or "/")
-        system.move(path, target._resolved()[1])
+        system, path = self._in_filesystem()
+        system.create_dir(target.parent._in_filesystem()[1] or "/")
+        system.move(path, target._in_filesystem()[1])
 
     def remove(self) -> None:
-        system, path = self._resolved()
+        system, path = self._in_filesystem()
         kind = self.info().type
         if kind != fs.FileType.NotFound:
             (system.delete_file if kind == fs.FileType.File else system.delete_dir)(path)
@@ -197,7 +204,7 @@ class Location:
         with held:
             yield
 
-    def _resolved(self) -> tuple[fs.FileSystem, str]:
+    def _in_filesystem(self) -> tuple[fs.FileSystem, str]:
         system, base = _filesystem(self.root, os.getpid())
         return system, base + self.path
 

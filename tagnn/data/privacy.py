@@ -37,4 +37,5 @@ def withhold(folder: Location, bits: int) -> None:
     if bits and folder.is_local:
         os.makedirs(folder.path, exist_ok=True)
         for path in (Path(folder.path), *Path(folder.path).rglob("*")):
-            path.chmod(path.stat().st_mode & ~bits)
+            if not path.is_symlink() and (mode := path.stat().st_mode) & bits:
+                path.chmod(mode & ~bits)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tagnn.data.location import DRAFT, Location
+from tagnn.data.privacy import closed_to, withholding
 from tagnn.errors import UserError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -17,13 +18,21 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def remove_own(folder: Location, own: str) -> None:
     """Delete the files whose paths below ``folder`` match the pattern ``own``, and the folder if they are all of it."""
-    files = folder.listing()
+    files = _entries(folder)
     ours = [name for name in files if re.fullmatch(own, name) or re.fullmatch(DRAFT, name.rpartition("/")[2])]
     if len(ours) == len(files):
         return folder.remove()
     for name in ours:
         (folder / name).remove()
     return None
+
+
+def _entries(folder: Location) -> list[str]:
+    """The files and links below a folder. Links are not followed."""
+    if not folder.is_local:
+        return list(folder.listing())
+    paths = (os.path.join(at, name) for at, folders, files in os.walk(folder.path) for name in folders + files)
+    return [os.path.relpath(path, folder.path) for path in paths if os.path.islink(path) or not os.path.isdir(path)]
 
 
 def remove_drafts(folder: Location) -> None:
@@ -44,6 +53,7 @@ def refuse_to_replace(folder: Location, *names: str) -> None:
 @contextmanager
 def replacing(folder: Location, own: str) -> Iterator[Location]:
     """Yields a draft, which takes the local folder's place if the block succeeds. Files that are not ``own`` stay."""
+    folder = folder.resolved()
     draft, aside = (folder.parent / f".{folder.name}.{suffix}" for suffix in ("draft", "old"))
 
     def tidy() -> None:
@@ -51,13 +61,14 @@ def replacing(folder: Location, own: str) -> Iterator[Location]:
             aside.move_to(folder)
         for leftover in (draft, aside):
             remove_own(leftover, own)
-            for name in leftover.listing():
+            for name in _entries(leftover):
                 (leftover / name).move_to(folder / name)
             leftover.remove()
 
     tidy()  # after a process that was killed
     try:
-        yield draft
+        with withholding(closed_to([folder] if folder.exists() else [])):
+            yield draft
         if not (folder.exists() and _exchange(draft, folder)):
             if folder.exists():
                 folder.move_to(aside)

@@ -60,7 +60,7 @@ def _explained(scratch: str) -> Iterator[None]:
 
 def _write_events(files: Sequence[Location], layout: Layout, target: str) -> str:
     counts, first_bad = np.zeros(len(Status), np.int64), []
-    with pq.ParquetWriter(target, EVENTS) as writer:
+    with Location.of(target).create() as stream, pq.ParquetWriter(stream, EVENTS) as writer:
         for number, file in enumerate(files):
             for rows in read_events(file, number, layout):
                 counts += np.bincount(rows["status"], minlength=len(Status))

@@ -45,7 +45,7 @@ class Engine:
     """Threads may share it."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = str(Location.of(folder))
+        self.folder = str(Location.of(folder).resolved())
         self.card, self.model = load_model(folder)
         self.store, self._catalogue = self.model.store, self.model.catalogue()
         self.builder = Builder(self.store.index, self.card.graph)
