@@ -51,7 +51,7 @@ class DescentRun(Run, pl.Callback):
             self.lead()
 
     def fit(self, report: Callable[[State], None] = lambda _: None) -> State:
-        state = State.load(self.folder.checkpoint)
+        state = State.load(self.folder.checkpoint, self.folder.identity.id)
         last_step = 0 if self.is_fitted(self.summary(state)) else self.last_step
         training = Training(self.model, self.settings, self.steps, state, last_step)
         self._train(training, self.folder.checkpoint, Validation(self._validate, report))
@@ -75,7 +75,7 @@ class DescentRun(Run, pl.Callback):
         shards = self.prepared.manifest.shards
         steps = self._steps(shards["final"] + shards["train"][: len(shards["final"])], "events")
         checkpoint = self.folder.final_checkpoint(fitted.step)
-        state = State.load(checkpoint)
+        state = State.load(checkpoint, self.folder.identity.id)
         last_step = min(self.settings.train.final_epochs * steps.an_epoch, fitted.step)
         self._train(Training(self.model, self.settings, steps, state, last_step), checkpoint, None)
         if state.average:
@@ -95,6 +95,8 @@ class DescentRun(Run, pl.Callback):
             new_trainer(self.settings.trainer, [self, supervisor, *self._callbacks], **self._placement).fit(training)
         except SIGTERMException:  # Before the supervisor takes the signal over, Lightning would exit with 0.
             raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:  # Lightning turns Ctrl-C into an exit with 1.
+            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
         self.model.to(self._device)
 
     def _validate(self) -> Metrics:
