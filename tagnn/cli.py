@@ -44,6 +44,7 @@ def run(command: Callable[[S], object], schema: type[S], usage: str | None) -> N
     except MemoryError:
         sys.exit("error: out of memory.")
     except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
         sys.exit(130)
 
 

@@ -1,5 +1,7 @@
 """Ending in order: a signal unwinds the stack, so that children end and scratch files go."""
 
+import ctypes
+import functools
 import signal
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _PATIENCE_SECONDS = 20
+_PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -30,7 +33,9 @@ def orderly_signals() -> Iterator[None]:
 
 def run_module(module: str, *arguments: str, given: bytes = b"") -> None:
     """Run one of our commands as a child, which ends if this process does. If it fails, it has said why."""
-    with subprocess.Popen([sys.executable, "-m", module, *arguments], stdin=subprocess.PIPE) as child:
+    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: 0)  # Linux tells the child even if we are killed.
+    tie = functools.partial(prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
+    with subprocess.Popen([sys.executable, "-m", module, *arguments], stdin=subprocess.PIPE, preexec_fn=tie) as child:
         try:
             child.communicate(given)
         finally:

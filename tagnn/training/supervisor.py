@@ -92,16 +92,23 @@ class Supervisor(pl.Callback):
                 self.training.snapshot().save(self.checkpoint)
             self._saved = time.monotonic()
         if signalled:
-            trainer.strategy.barrier()
-            if trainer.is_global_zero:
-                tqdm.write(f"Stopped by SIGTERM, and saved at step {state.step}. The same command resumes.", sys.stderr)
-            raise SystemExit(128 + signal.SIGTERM)
+            self._stop(trainer)
         if due and self.validation:
             self.validation.report(state)
         self._clock = self._idle = time.monotonic()
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
         self._bar.close()
+        if trainer.strategy.reduce_boolean_decision(self._signalled, all=False):  # during the last validation
+            self._stop(trainer)
+
+    def _stop(self, trainer: pl.Trainer) -> None:
+        trainer.strategy.barrier()
+        if trainer.is_global_zero:
+            tqdm.write(
+                f"Stopped by SIGTERM, and saved at step {self.state.step}. The same command resumes.", sys.stderr
+            )
+        raise SystemExit(128 + signal.SIGTERM)
 
     def _compare_notes(self, trainer: pl.Trainer) -> tuple[bool, bool]:
         """Whether any rank was signalled, and whether a checkpoint is overdue."""

@@ -158,3 +158,48 @@ def test_a_uri_that_cannot_be_opened_is_no_folder_here(released, run, uri, monke
     monkeypatch.chdir(released)
     with pytest.raises(UserError, match=f"can't open {uri}"):
         run("", f"output={uri}")
+
+
+def test_links_in_and_to_a_model_folder_stay_links(released, run):
+    folder, _ = run("new", "trainer.max_steps=5")
+    (shared := released / "shared").mkdir()
+    (shared / "mine.txt").write_text("mine")
+    (folder / "model/assets").symlink_to(shared)
+    (folder / "model").symlink_to((folder / "model").rename(released / "elsewhere"))
+    (released / "elsewhere").chmod(0o700)
+    before = (released / "elsewhere/weights.safetensors").read_bytes()
+    run("new", "trainer.max_steps=30")
+    assert [(folder / name).is_symlink() for name in ("model", "model/assets")] == [True, True]
+    assert (released / "elsewhere/weights.safetensors").read_bytes() != before
+    assert ((shared / "mine.txt").read_text(), (folder / "model").stat().st_mode & 0o077) == ("mine", 0)
+
+
+def test_a_file_that_is_written_again_keeps_its_link_and_its_privacy(tmp_path):
+    (file := tmp_path / "answers.csv").touch(0o600)
+    (link := tmp_path / "link.csv").symlink_to(file)
+    Location.of(link).write("new")
+    assert (link.is_symlink(), file.read_text(), file.stat().st_mode & 0o077) == (True, "new", 0)
+
+
+def test_any_flipped_bit_of_a_checkpoint_is_refused_and_so_is_another_runs(tmp_path):
+    State("one", weights={"a": torch.ones(3)}).save(file := tmp_path / "checkpoint.pt")
+    assert torch.load(file, weights_only=True)["run"] == "one"
+    with pytest.raises(UserError, match="is another run's"):
+        State.load(file, "other")
+    for place in range(file.stat().st_size):
+        flip(file, place)
+        with pytest.raises(UserError, match="is damaged"):
+            State.load(file, "one")
+        flip(file, place)
+
+
+@pytest.mark.parametrize(("number", "status"), [("SIGTERM", 143), ("SIGINT", 130)])
+def test_a_signal_during_the_last_validation_ends_the_run(released, number, status):
+    (released / "signalled.py").write_text(
+        "import runpy, signal; from tagnn.training import descent; score = descent.score\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"descent.score = lambda *given: (signal.raise_signal(signal.{number}), score(*given))[1]\n"
+        "runpy.run_module('tagnn.train', run_name='__main__')"
+    )
+    done = command("signalled", "data.prepared=prepared", "output=new", *COMMON, "trainer.max_steps=3", cwd=released)
+    assert (done.returncode, (released / "new/metrics.json").exists()) == (status, False), done.stderr
