@@ -1,6 +1,7 @@
 """Signals, and machines without a home folder."""
 
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -31,6 +32,13 @@ def test_kernels_run_when_the_cache_is_full(tmp_path):
     assert python(USE_A_KERNEL, *limited("-f 1"), env={"HOME": str(tmp_path)}) == "4"
 
 
+def test_a_damaged_cache_is_compiled_anew(tmp_path):
+    hits = f"{USE_A_KERNEL}; print(len(kernel.first_at_least.stats.cache_hits))"
+    python(hits, env={"HOME": str(tmp_path)})
+    next(tmp_path.rglob("*.nbi")).write_bytes(b"")
+    assert [python(hits, env={"HOME": str(tmp_path)}) for _ in range(2)] == ["4\n0", "4\n1"]
+
+
 def test_an_edit_to_any_kernel_renews_the_cache_of_all(tmp_path):
     shutil.copytree(ROOT / "tagnn", tmp_path / "tagnn", ignore=shutil.ignore_patterns("__pycache__"))
     code = "from tagnn.graphs import kernel; print(kernel.largest.stats.cache_path)"
@@ -40,17 +48,18 @@ def test_an_edit_to_any_kernel_renews_the_cache_of_all(tmp_path):
     assert python(code, cwd=tmp_path, env={"HOME": str(tmp_path)}) != before
 
 
-def test_sigterm_ends_the_spark_job_that_training_started(tmp_path):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_signal_ends_the_spark_job_that_training_started(tmp_path, number, status):
     (scratch := tmp_path / "scratch").mkdir()
     places = [f"data.path={RELEASED}/log.csv", f"data.prepared={tmp_path}/data", f"output={tmp_path}/run"]
     with started([sys.executable, "-m", "tagnn.train", *places], TMPDIR=str(scratch)) as training:
         assert any(line.startswith("read ") for line in training.stdout)
         children = psutil.Process(training.pid).children(recursive=True)
-        training.terminate()
-        assert training.wait(60) == 143
+        training.send_signal(number)
+        assert training.wait(60) == status
         eventually(lambda: all(child.as_dict(["status"])["status"] == "zombie" for child in living(children)))
     assert not (tmp_path / "data/manifest.json").exists()
-    assert not list(scratch.glob("tagnn*"))
+    assert number == signal.SIGKILL or not list(scratch.glob("tagnn*"))
 
 
 def living(processes):

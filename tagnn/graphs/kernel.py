@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import pickle
 import re
 import tempfile
 from collections.abc import Callable
@@ -44,14 +45,25 @@ def kernel(function: F, **options: bool) -> F:
         compiled: Any = numba.njit(cache=bool(_CACHE), nogil=True, error_model="numpy", **options)(function)
     finally:
         _CONFIG.CACHE_DIR = configured
-    save = compiled._cache.save_overload
-
-    def save_if_possible(*arguments: object) -> None:
-        with contextlib.suppress(OSError):
-            save(*arguments)
-
-    compiled._cache.save_overload = save_if_possible
+    cache = compiled._cache
+    cache.load_overload, cache.save_overload = (
+        _optional(use, cache) for use in (cache.load_overload, cache.save_overload)
+    )
     return cast("F", compiled)
+
+
+def _optional(use: Callable[..., Any], cache: Any) -> Callable[..., Any]:
+    """A cache that is full or damaged is emptied, and costs only a compilation."""
+
+    def attempt(*arguments: object) -> Any:
+        try:
+            return use(*arguments)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(OSError):
+                cache.flush()
+        return None
+
+    return attempt
 
 
 def looping(function: F) -> F:
