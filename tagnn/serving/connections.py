@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MAX_CONNECTIONS, MAX_HEAD_BYTES = 4096, 1 << 16
+MAX_CONNECTIONS, MAX_HEAD_BYTES, MAX_HELD_BYTES = 4096, 1 << 16, 1 << 27
+_MAX_PIPELINED = 256
 IDLE_SECONDS = 75  # Balancers reuse a connection for 60 s.
 _SHUTDOWN_SECONDS = 5
 _SPARE_FILES = 128  # for models, and for connections that are accepted in one turn of the loop
@@ -19,7 +20,8 @@ class _Connection(HttpToolsProtocol):
     request_seconds: ClassVar[float]
     cap: ClassVar[int]
     _deadlines: ClassVar[dict["_Connection", asyncio.TimerHandle]] = {}  # the longest silent first
-    _head_bytes: int | None = 0  # None while a body is read
+    _all_received: ClassVar = 0  # bytes of all unfinished requests
+    _received, _in_body = 0, False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -29,33 +31,41 @@ class _Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._cancel_deadline()
+        self._count(0)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            if self._head_bytes > MAX_HEAD_BYTES:
-                return self._drop()
-            self._head_bytes += len(data)
-        return super().data_received(data)
+        self._count(self._received + len(data))
+        super().data_received(data)
+        is_large = self._received > MAX_HEAD_BYTES
+        if len(self.pipeline) > _MAX_PIPELINED or (
+            is_large and (not self._in_body or self._all_received > MAX_HELD_BYTES)
+        ):
+            self._drop()
 
     def on_message_begin(self) -> None:
         self._allow(self.request_seconds)
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._in_body = True
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._in_body = False
+        self._count(0)
         self._allow(IDLE_SECONDS)
         super().on_message_complete()
 
     def shutdown(self) -> None:
         """A request that has not arrived whole is not waited for."""
-        if self._head_bytes is None:
+        if self._in_body:
             self._allow(1)
         super().shutdown()
+
+    def _count(self, received: int) -> None:
+        _Connection._all_received += received - self._received
+        self._received = received
 
     def _allow(self, seconds: float) -> None:
         self._cancel_deadline()

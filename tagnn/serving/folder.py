@@ -16,7 +16,7 @@ from tagnn.models.base import Model
 from tagnn.models.registry import new_model
 from tagnn.serving.card import CARD, INDEX, WEIGHTS, Card, read_card
 
-_OWN_FILES = rf"{CARD}|{WEIGHTS}|{INDEX}/(sessions|items|users)-\d+\.arrow"
+OWN_FILES = rf"{CARD}|{WEIGHTS}|{INDEX}/(sessions|items|users)-\d+\.arrow"
 
 
 def save_model(folder: Path, model: Model, recipe: Recipe, prepared: Prepared, learnt_until_ms: int) -> None:
@@ -41,7 +41,7 @@ def save_model(folder: Path, model: Model, recipe: Recipe, prepared: Prepared, l
         last_event_ms=manifest.periods.last_event_ms,
         learnt_until_ms=learnt_until_ms,
     )
-    with replacing(Location.of(folder), _OWN_FILES) as draft:
+    with replacing(Location.of(folder), OWN_FILES) as draft:
         for name in manifest.index_files:
             (prepared.index_folder / name).copy_to(draft / INDEX / name)
         (draft / WEIGHTS).write(weights)

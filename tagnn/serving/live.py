@@ -1,6 +1,7 @@
 """The recommender that a server answers with, replaced when its folder changes."""
 
 import logging
+import re
 import tempfile
 import threading
 import time
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from tagnn.data.location import Location
 from tagnn.errors import UserError
-from tagnn.serving.card import CARD, read_card
+from tagnn.serving.card import read_card
+from tagnn.serving.folder import OWN_FILES
 from tagnn.serving.recommender import Recommender
 
 _LOG = logging.getLogger("uvicorn.error")
@@ -46,15 +48,15 @@ class Live:
         _LOG.info("Now serving the new model in %s", self._folder)
 
     def _state(self) -> State:
-        return {name: (info.size, info.mtime_ns) for name, info in self._folder.children(recursive=True).items()}
+        files = self._folder.children(recursive=True).items()
+        return {name: (info.size, info.mtime_ns) for name, info in files if re.fullmatch(OWN_FILES, name)}
 
     def _load(self) -> Recommender:
         """From a copy, since the index is mapped and the folder may be overwritten. Maps outlive their files."""
         read_card(str(self._folder))
         with tempfile.TemporaryDirectory(prefix="tagnn-") as copy:
-            for name in self._folder.listing():
-                if name == CARD or name.endswith((".arrow", ".safetensors")):
-                    (self._folder / name).copy_to(Location.of(Path(copy, name)))
+            for name in self._state():
+                (self._folder / name).copy_to(Location.of(Path(copy, name)))
             try:
                 recommender = Recommender.load(copy)
             except UserError as error:

@@ -42,6 +42,18 @@ def test_endless_headers_are_cut_off():
         endless.sendall(b"x" * (1 << 26))
 
 
+def test_stalled_bodies_and_unread_answers_hold_bounded_memory():
+    large = HEAD + b"Content-Length: 2000000\r\n\r\n" + b" " * 1_999_999
+    with serving(MODEL, "request_seconds=600") as (_, client), ExitStack() as stack:
+        for _ in range(100):
+            with suppress(ConnectionError):
+                (last := stack.enter_context(connected(client))).sendall(large)
+        assert is_closed(last)
+        with pytest.raises(ConnectionError):
+            stack.enter_context(connected(client)).sendall(WHOLE * 500_000)
+        assert client.post("/recommend", json={"items": []}).status_code == 200
+
+
 def test_a_half_sent_body_does_not_outlive_sigterm():
     with serving(MODEL, "request_seconds=600") as (server, client), connected(client, HALF_SENT):
         assert client.get("/health").status_code == 200
