@@ -24,6 +24,7 @@ def main(settings: JobSettings) -> None:
     from tagnn.data.files import find_files
     from tagnn.data.location import Location
     from tagnn.data.privacy import closed_to, withholding
+    from tagnn.data.publishing import remove_own
     from tagnn.serving.card import read_card
 
     if bool(settings.input) == bool(settings.table):
@@ -33,8 +34,13 @@ def main(settings: JobSettings) -> None:
         raise UserError(f"output={settings.output} exists. Choose a new folder.")
     with withholding(closed_to(files)), session.start() as spark, session.user_errors():
         from spark_jobs.answers import write_answers
+        from spark_jobs.stage import SPARK_FILES
 
-        sessions = write_answers(spark, settings, settings.table, card, files)
+        try:
+            sessions = write_answers(spark, settings, settings.table, card, files)
+        except BaseException:
+            remove_own(Location.of(settings.output), SPARK_FILES)
+            raise
     print(f"Wrote {settings.output}: recommendations for {sessions:,} sessions.")
     print("Next, for single requests:", cli.command_line("tagnn.serve", f"model_dir={settings.model_dir}"))
 

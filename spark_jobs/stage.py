@@ -26,8 +26,9 @@ from tagnn.errors import DamageError
 
 Facts = dict[str, Any]
 _PARTITION_BITS = 33  # of monotonically_increasing_id
+SPARK_FILES = r"_temporary/.*|\.?(_SUCCESS|part-\d+-[0-9a-f-]{36}[\w.-]*)(\.crc)?"  # of one saved frame
 _OWN_FILES = (  # in a stage's folder: Spark's, the index's and the shards
-    r"(\w+|bad-rows)/(_temporary/.*|\.?(_SUCCESS|part-\d+-[0-9a-f-]{36}[\w.-]*)(\.crc)?)"
+    rf"[\w-]+/({SPARK_FILES})"
     r"|events/part-\d{5,}\.parquet|(sessions|items|users)-\d{5,}\.arrow|(train|validation|test|final)-\d{6,}\.shard"
 )
 
