@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+from ray_jobs.folder import trials_in
 from ray_jobs.settings import Choices, Point, SweepSettings
 from tagnn.data.prepared import Prepared
 from tagnn.errors import UserError
@@ -19,7 +20,7 @@ def prepare_all(settings: SweepSettings, folder: Path) -> dict[str, Prepared]:
         raise UserError(f"the space has {len(sets)} sets of graph settings, and each must be prepared. The most is 64.")
     if len(sets) > 1 and not (settings.data.path or settings.data.table or settings.data.dataset):
         raise UserError("to search graph settings, the sweep needs the log: add data.path=LOG.")
-    return prepared_for_each(list(sets.values()), folder)
+    return prepared_for_each(list(sets.values()), folder, trials_in(folder))
 
 
 def _graph_points(settings: SweepSettings) -> list[Point]:

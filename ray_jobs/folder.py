@@ -26,11 +26,15 @@ class _Record(BaseModel):
     format: int = FORMAT
 
 
+def trials_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("trials/*/"))
+
+
 @contextmanager
 def claimed(settings: SweepSettings) -> Iterator[Path]:
     data, home = settings.data, Location.of(settings.output).on_disk() if settings.output else None
     if alone := None if data.table else prepared_alone(data):
-        source = (kept_for(home, alone) or Prepared(alone)).manifest.fingerprint
+        source = (kept_for(trials_in(home) if home else [], alone) or Prepared(alone)).manifest.fingerprint
     else:
         source = plan(data, settings.graph).keys["read"]
     free = {"sweep": {"address"}, "logger": True, "output": True, "allow_shrinking": True}

@@ -15,7 +15,7 @@ from tagnn.errors import UserError
 
 def main(settings: SweepSettings) -> None:
     from ray_jobs.data import prepare_all
-    from ray_jobs.folder import claimed
+    from ray_jobs.folder import claimed, trials_in
     from tagnn.data.holds import release
     from tagnn.training.implied import with_implied
 
@@ -35,7 +35,7 @@ def main(settings: SweepSettings) -> None:
     file = folder / "best.yaml"
     print(f"Wrote {file}: trial {write_best(setup, outcomes, file).number}.")
     for data in prepared.values():
-        release(data.folder, folder)
+        release(data.folder, folder, *trials_in(folder))
     print("Next:", cli.command_line("tagnn.train", "--config", str(file), f"output={folder / 'best'}"))
 
 

@@ -3,7 +3,7 @@
 import re
 
 from spark_jobs.stage import remove_stages
-from tagnn.data.holds import holds_on, write_hold
+from tagnn.data.holds import holds_on, is_abandoned, write_hold
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, Manifest, current_in
 from tagnn.data.publishing import remove_drafts
@@ -28,7 +28,8 @@ def publish(target: Location, manifest: Manifest) -> None:
     write_record(target / MANIFEST, manifest)
     show_events(target, target / manifest.index_folder)
     for file, hold in holds_on(target).items():
-        if hold.is_abandoned:
+        if is_abandoned(file, hold):
+            print(f"The unfinished run {hold.owner} is gone, so no data is kept for it.")
             file.remove()
         elif hold.manifest.shard_folder != manifest.shard_folder:
             owner = f"the unfinished run {hold.owner}" if hold.owner else "any unfinished run of tagnn 0.1"

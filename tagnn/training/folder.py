@@ -104,7 +104,7 @@ class RunFolder:
             key, remedy = changed[0], "Choose another output."
             if changed == ["the data"] and not (self.path / METRICS).exists():
                 data = stored.settings.data.prepared or f"{DEFAULT_ROOT}/{stored.data_fingerprint}"
-                remedy += f" Or resume it on its own data: give data.prepared={data} and no data.path."
+                remedy += f" If its own data is still kept, give data.prepared={data} and no data.path to resume."
             raise UserError(
                 f"{self.path} holds another run: {key} was {theirs.get(key)}, not {ours.get(key)}. {remedy}"
             )

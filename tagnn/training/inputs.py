@@ -12,6 +12,7 @@ from tagnn.config import CANDIDATES, DataSettings, Settings, fingerprint
 from tagnn.data.holds import hold, holds_on
 from tagnn.data.location import Location
 from tagnn.data.prepared import MANIFEST, PLACES, Prepared, current_in, finished, plan
+from tagnn.data.privacy import closed_to, withhold
 from tagnn.errors import UserError
 from tagnn.processes import run_module
 from tagnn.serving.card import read_card
@@ -26,42 +27,49 @@ _NOTHING_HELD_OUT = "data.split=none holds nothing out to validate on. Train wit
 _SOURCES = {f"data.{name}" for name in PLACES}
 
 
-def prepared_for(settings: Settings, arguments: Sequence[str], home: Path | None = None) -> Prepared:
+def prepared_for(settings: Settings, arguments: Sequence[str], members: Sequence[Path] | None = None) -> Prepared:
     """``arguments`` are the command line's, which the Spark job takes as they are.
 
-    A run that has begun goes on with its own data. So do the runs of a study or sweep, whose folder is ``home``.
+    A run that has begun goes on with its own data. So do the ``members`` of a study or sweep: its runs' folders.
     """
     data = settings.data
     check_options(settings.model)
     if data.split == "none":
         raise UserError(_NOTHING_HELD_OUT)
     if data.table and not is_launched() and settings.trainer.num_nodes == 1:
-        if not home:
+        if members is None:
             begun = begun_in(output_of(settings.output)) if settings.output else None
             _check_run(settings, *(begun.edition if begun else ("", CURRENT)))
         _run_job(arguments)  # Only Spark can tell whether a table has changed.
     if target := prepared_alone(data):
-        home = home or (output_of(settings.output) if settings.output else None)
-        prepared = kept_for(home, target) or Prepared(target)
+        prepared = kept_for(_unfinished(settings, target) if members is None else members, target) or Prepared(target)
         _check_agreement(settings, prepared)
     else:
-        prepared = _current(settings, arguments, home)
+        prepared = _current(settings, arguments, members)
     _check_fit(settings, prepared)
     return prepared
 
 
-def kept_for(home: Path | None, target: Location, wanted: str | None = None) -> Prepared | None:
-    """The data in ``target`` that the runs in ``home`` began on. ``wanted`` is the fingerprint that it must have."""
-    if not home or not target.exists():
+def kept_for(runs: Sequence[Path], target: Location, wanted: str | None = None) -> Prepared | None:
+    """The data in ``target`` that these runs began on. ``wanted`` is the fingerprint that it must have."""
+    if not (editions := {run.edition for run in map(begun_in, runs) if run}):
         return None
-    begun = [begun_in(folder) for folder in (home, *home.glob("runs/*"), *home.glob("trials/*"))]
-    editions, holds = {run.edition for run in begun if run}, list(holds_on(target).values())
-    if not wanted and (home / METRICS).exists():  # It has finished, unless it is being extended.
-        holds = [held for held in holds if held.owner == str(home.resolve())]
-    for prepared in filter(None, (current_in(target), *(Prepared(target, held.manifest) for held in holds))):
+    kept = (Prepared(target, held.manifest) for held in holds_on(target).values())
+    for prepared in filter(None, (current_in(target), *kept)):
         if prepared.edition in editions and wanted in (None, prepared.manifest.fingerprint) and prepared.is_whole():
             return prepared
     return None
+
+
+def _unfinished(settings: Settings, target: Location) -> list[Path]:
+    """The folder of the run that these settings resume on data in ``target``, if there is one."""
+    holds = holds_on(target).values()
+    if settings.output:
+        folders = [output_of(settings.output)]
+    else:
+        folders = [RunFolder(settings, held.manifest.fingerprint).path for held in holds]
+    extended = {held.owner for held in holds}
+    return [folder for folder in folders if not (folder / METRICS).exists() or str(folder.resolve()) in extended]
 
 
 def prepared_alone(data: DataSettings) -> Location | None:
@@ -72,7 +80,7 @@ def prepared_alone(data: DataSettings) -> Location | None:
     return None if data.dataset and not (target / MANIFEST).exists() else target
 
 
-def prepared_for_each(runs: Sequence[Settings], home: Path) -> dict[str, Prepared]:
+def prepared_for_each(runs: Sequence[Settings], home: Path, members: Sequence[Path]) -> dict[str, Prepared]:
     """The data for each ``graph_key`` of the runs, which share their data settings. It is held for ``home``."""
     sets, folders = {graph_key(run): run for run in runs}, {}
     for key, run in sets.items():
@@ -83,7 +91,7 @@ def prepared_for_each(runs: Sequence[Settings], home: Path) -> dict[str, Prepare
         tree = run.model_dump(include={"data"}, exclude_unset=True) | {"graph": run.graph_for_model().model_dump()}
         request.write(yaml.safe_dump(literally(tree)))
         try:
-            folders[key] = prepared_for(run, ["--config", request.path], home)
+            folders[key] = prepared_for(run, ["--config", request.path], members)
             hold(folders[key], home)
         finally:
             request.remove()
@@ -94,14 +102,15 @@ def graph_key(settings: Settings) -> str:
     return fingerprint(settings.graph_for_model().model_dump())
 
 
-def _current(settings: Settings, arguments: Sequence[str], home: Path | None) -> Prepared:
+def _current(settings: Settings, arguments: Sequence[str], members: Sequence[Path] | None) -> Prepared:
     wanted = plan(settings.data, settings.graph_for_model())
-    own = kept_for(home or RunFolder(settings, wanted.keys["graphs"]).path, wanted.target, wanted.keys["graphs"])
-    if prepared := own or finished(wanted):
+    runs = [RunFolder(settings, wanted.keys["graphs"]).path] if members is None else members
+    if prepared := kept_for(runs, wanted.target, wanted.keys["graphs"]) or finished(wanted):
+        withhold(prepared.index_folder, closed_to(wanted.files))  # The log may have been closed since.
         return prepared
     if settings.trainer.num_nodes > 1:
         raise UserError(f"the data is not prepared yet. Run this once, first:\n{command_line(_JOB, *arguments)}")
-    if not home and not is_launched():
+    if members is None and not is_launched():
         _check_run(settings, wanted.keys["graphs"], CURRENT)
     turn = Location.of(tempfile.gettempdir()) / f"tagnn-{os.getuid()}-{wanted.keys['graphs']}.lock"
     with turn.locked():  # Under torchrun or Slurm, all ranks arrive here at once.

@@ -20,7 +20,7 @@ from tagnn.processes import run_module
 from tagnn.report.files import REPORT_FILES
 from tagnn.report.findings import Findings, Result
 from tagnn.training.counting import CountingRun
-from tagnn.training.folder import RECORD, RunFolder
+from tagnn.training.folder import RunFolder
 from tagnn.training.inputs import graph_key, prepared_for_each
 from tagnn.training.options import check_options
 from tagnn.training.run import Run
@@ -43,13 +43,13 @@ class Planned(NamedTuple):
 
 
 def conduct(runs: list[Settings], folder: Path, on_ray: dict[str, Any] | None) -> Findings:
-    if not any(folder.glob(f"runs/*/{RECORD}")):
+    if not any(folder.glob(f"runs/*/{_RANKS}")):  # Only a study's runs have those.
         refuse_to_replace(Location.of(folder), *REPORT_FILES)
     for run in runs:
         check_options(run.model)
         if run.data.path:  # Refuse runs of another log before preparing this one.
             RunFolder(run, plan(run.data, run.graph_for_model()).keys["graphs"])
-    data = prepared_for_each(runs, folder)
+    data = prepared_for_each(runs, folder, [Path(str(run.output)) for run in runs])
     planned = [Planned(run, str(data[graph_key(run)].folder), data[graph_key(run)].manifest) for run in runs]
     pending = [run for run in planned if not _is_finished(run.opened())]
     print(f"{len(runs) - len(pending)} of {len(runs)} runs are finished.", flush=True)

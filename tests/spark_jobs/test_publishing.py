@@ -142,3 +142,22 @@ def test_histories_are_no_more_open_than_their_log(prepare, tmp_path):
     Path(log := shutil.copy(LOG, tmp_path)).chmod(0o600)
     folder = Path(prepare(log, target=tmp_path / "data").folder.path)
     assert {stat.S_IMODE(file.stat().st_mode) & 0o077 for file in (folder, *folder.rglob("*"))} == {0}
+
+
+def test_a_hold_follows_a_run_that_is_moved_and_ends_with_one_that_is_deleted(
+    prepare, first, folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (folder / "hold-out.json").write_text("{}")
+    settings = settings_of(folder, "null", "trainer.max_steps=5")
+    with new_run(settings, prepared_for(settings, [])) as run:
+        run.fit()
+    second = prepare(LOG, OTHER, target=folder)
+    assert prepared_for(settings, []).edition == first.edition
+    assert prepared_for(settings_of(folder, "."), []).edition == second.edition
+    run.folder.path.rename("moved")
+    prepare(LOG, OTHER, target=folder)
+    assert prepared_for(settings_of(folder, "moved"), []).edition == first.edition
+    shutil.rmtree("moved")
+    prepare(LOG, OTHER, target=folder)
+    assert not (folder / first.manifest.shard_folder).exists()
