@@ -14,10 +14,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_jobs.stage import Facts, Job, one_row, save
 from tagnn.config import LogSettings
-from tagnn.data.columns import ABSENT
 from tagnn.data.layout import Layout, find_layout, layout_of
 from tagnn.data.location import Location
 from tagnn.data.log import EVENTS, REMOVALS, ROW_BITS, Status, events_of, read_events, too_many_bad_rows
+from tagnn.data.names import ABSENT
 from tagnn.data.rows import Rows, rows_of_table
 from tagnn.data.times import DAY_MS, ORDER
 from tagnn.errors import UserError

@@ -14,8 +14,8 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from tagnn.data.columns import candidates
 from tagnn.data.ids import as_text
+from tagnn.data.names import matching
 from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
 
@@ -85,7 +85,7 @@ class _Value(NamedTuple):
 def columns_in(condition: str, names: Sequence[str]) -> list[str]:
     """The columns that a condition mentions, as it spells them. Each must be among ``names``."""
     mentioned = _mentioned(_parsed(condition))
-    if missing := [name for name in mentioned if not candidates("", names, name)]:
+    if missing := [name for name in mentioned if not matching(name, names)]:
         _refuse(condition, f"`{missing[0]}` cannot be resolved. The log's columns are: {', '.join(names)[:500]}")
     return mentioned
 
@@ -98,7 +98,7 @@ def applicable(condition: str, names: Sequence[str]) -> str | None:
     """
     nodes = _parsed(condition).dfs(prune=lambda node: not isinstance(node, exp.And | exp.Paren))
     parts = [node for node in nodes if not isinstance(node, exp.And | exp.Paren)]
-    kept = [part for part in parts if all(candidates("", names, name) for name in _mentioned(part))]
+    kept = [part for part in parts if all(matching(name, names) for name in _mentioned(part))]
     return condition if kept == parts else " AND ".join(f"({part.sql('spark')})" for part in kept) or None
 
 

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tagnn.config import LogSettings
-from tagnn.data.columns import candidates
 from tagnn.data.files import MAX_ROW_SIZE
 from tagnn.data.ids import GARBLED
+from tagnn.data.names import has_role, matching, usual
 from tagnn.data.rows import Rows, distinct
 from tagnn.data.times import calendar_times
 from tagnn.errors import UserError
@@ -48,10 +49,14 @@ def delimited_rows(blocks: Iterator[str], settings: LogSettings) -> Iterator[Row
 def _rows(records: pa.ListArray, dialect: _Dialect, done: int) -> Rows:
     names, counts = dialect.names, pc.list_value_length(records).to_numpy()
     numbers, whole = done + 1 + np.arange(len(records)), counts == len(names)
+    is_header = np.asarray(
+        pc.equal(pc.binary_join(records, dialect.separator), header := dialect.separator.join(names))
+    )
+    whole &= ~is_header | (len(names) == 1)  # Files that were joined end to end repeat it.
     malformed: dict[int, str | None] = {}
     texts = pc.binary_join(records.filter(~whole), dialect.separator).to_pylist()
     for number, count, text in zip(numbers[~whole].tolist(), counts[~whole], texts, strict=True):
-        is_blank = not text.replace(dialect.separator, "").strip()
+        is_blank = text == header or not text.replace(dialect.separator, "").strip()
         malformed[number] = None if is_blank else f"{count} cells where the header has {len(names)}: {text[:200]}"
     kept = records.filter(whole) if malformed else records
     return Rows(names, lambda name: pc.list_element(kept, names.index(name)), numbers[whole], malformed)
@@ -60,26 +65,31 @@ def _rows(records: pa.ListArray, dialect: _Dialect, done: int) -> Rows:
 def _header(lines: list[str], settings: LogSettings) -> tuple[int, _Dialect]:
     """The header is the first line that names an item and a time column. Also returns its number, or 0 for none."""
 
-    def likeness(place: int, separator: str) -> tuple[int, bool, int, int]:
-        words, chosen = lines[place][: 1 << 18].split(separator), dict(settings.columns)
-        named = sum(bool(candidates(role, words) + candidates(role, words, chosen[role])) for role in ("item", "time"))
-        return named, sum(bool(word.strip()) for word in words) > 1, -place if lines[place] else -len(lines), len(words)
+    def roles_in(words: list[str]) -> int:
+        chosen = dict(settings.columns)
+        return sum(
+            bool(usual(role, words) or (chosen[role] and matching(chosen[role], words))) for role in ("item", "time")
+        )
+
+    def likeness(place: int, separator: str) -> tuple[int, bool, int, bool, int]:
+        words = lines[place][: 1 << 18].split(separator)
+        has_several = sum(bool(word.strip()) for word in words) > 1
+        return roles_in(words), has_several, -place, len(words) == len(settings.names), len(words)
 
     separators = [settings.separator] if settings.separator else _SEPARATORS
-    place, separator = max(((n, mark) for n in range(len(lines)) for mark in separators), key=lambda x: likeness(*x))
-    line, named = lines[place], likeness(place, separator)[0]
-    if line.count(separator) >= _MAX_COLUMNS:
+    places = [n for n, line in enumerate(lines) if line.strip()][: 1 if settings.names else None] or [0]
+    place, separator = max(product(places, separators), key=lambda option: likeness(*option))
+    if (line := lines[place]).count(separator) >= _MAX_COLUMNS:
         raise UserError(f"it has more than the limit of {_MAX_COLUMNS:,} columns.")
     quoted = csv.reader([line], delimiter=separator[0], skipinitialspace=True)
     cells = [cell.strip() for cell in (next(quoted) if len(separator) == 1 else line.split(separator))]
-    digits = [n for n, cell in enumerate(cells[:200]) if re.search(r"\d", cell) and named < 2]
-    times = [n for n in digits if calendar_times(pa.array([cells[n]]))[0]]
-    is_row = bool(times) or all(re.fullmatch(r"[\d.-]+", cell) for cell in cells)
-    if settings.names and (is_row or not named):
-        return 0, _Dialect(separator, settings.quoting, distinct(settings.names))
-    if len(cells) < 2 and not settings.names:
+    if len(cells) < 2 and len(settings.names) != 1:
         raise UserError(f"it has no usual separator between its cells: {line[:200]!r}. Set data.separator.")
-    if is_row:
+    times = [n for n, cell in enumerate(cells[:200]) if re.search(r"\d", cell) and calendar_times(pa.array([cell]))[0]]
+    is_row = bool(times) or all(re.fullmatch(r"[\d.-]+", cell) for cell in cells)
+    if settings.names and (is_row or not roles_in(cells) or sum(map(has_role, cells)) < min(2, len(settings.names))):
+        return 0, _Dialect(separator, settings.quoting, distinct(settings.names))
+    if is_row and roles_in(cells) < 2:
         roles = iter(["session" if times[:1] == [1] else "user", "item"])  # Yoochoose's order, or the usual one
         time = min(times, key=lambda n: (cells[n].isdigit(), -n), default=None)
         guess = ",".join("time" if n == time else next(roles, f"column{n + 1}") for n in range(len(cells)))
@@ -89,11 +99,11 @@ def _header(lines: list[str], settings: LogSettings) -> tuple[int, _Dialect]:
 
 def _quoted(lines: list[str], dialect: _Dialect, done: int, goes_on: bool) -> tuple[pa.ListArray, str]:
     """The records in these lines, and the text of one that ends in the next block."""
-    separator, spaced = dialect.separator, re.compile(rf'" +(?={re.escape(dialect.separator)}|$)')
+    separator = dialect.separator
 
     def tidied(line: str) -> str:
         line = re.sub(r'\\(\\)|\\(")', r"\1\2\2", line) if dialect.quoting == "backslash" and '"' in line else line
-        return (spaced.sub('"', line) if '" ' in line else line) + "\n"
+        return line + "\n"
 
     reader = csv.reader(map(tidied, lines), delimiter=separator, skipinitialspace=True, strict=True)
     records: list[list[str]] = []
@@ -129,6 +139,7 @@ def _are_rows(lines: list[str], dialect: _Dialect) -> bool:
 
 def _salvaged(line: str, separator: str) -> list[str]:
     """The cells of a line whose quotes don't pair. Those that the line doesn't spell as they were read are marked."""
+    line = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line)
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     mark = f"{GARBLED}a cell's quotes don't pair. Mend it, or {_advice(line)}"
     return [cell if cell in line or cell.replace('"', '""') in line else mark for cell in cells]

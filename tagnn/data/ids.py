@@ -1,5 +1,6 @@
 """The one rule that turns a value into an id, for logs, data frames, calls and HTTP alike."""
 
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 MAX_ID_BYTES = 4096
 GARBLED = "\0"  # stands, with the reason after it, for a cell that could not be parsed
 _NO_TEXT = pa.scalar(None, pa.string())  # Making one costs more than a small kernel does.
+_FLOAT = r"^-?(\d+\.0+|\d\.\d+E([7-9]|1\d)|\de\+0\d)$"  # as pandas, Java and R write one
 _MISSING = pa.array(["", "NULL", "\\N", "(not set)"])
 
 
@@ -27,7 +29,7 @@ def text_of(value: object) -> str | None:
             return str(int(value)) if abs(np.spacing(value)) <= 1 else f"{value:.16e}"
         case Decimal():
             return f"{value:f}"
-        case bytes() if value.decode(errors="surrogateescape").isprintable():
+        case bytes() if not re.search("[\0-\x1f\ufffd]", value.decode(errors="replace")):
             return value.decode()
         case bytes():
             return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
@@ -35,7 +37,12 @@ def text_of(value: object) -> str | None:
 
 
 def texts_of(values: Iterable[object]) -> pa.Array:
-    return pa.array([value if type(value) is str else text_of(value) for value in values], pa.string())
+    texts = [value if type(value) is str else text_of(value) for value in values]
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeEncodeError:
+        mark = f"{GARBLED}it holds text that is not valid Unicode"
+        return texts_of(mark if text and re.search("[\ud800-\udfff]", text) else text for text in texts)
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -54,12 +61,14 @@ def as_text(cells: pa.Array) -> pa.Array:
 def as_ids(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
     """A column with gaps is exported as floats, so 17850.0 is 17850.
 
-    >>> as_ids(pa.array(["17850.0", "007", "1.50", "NULL", "NA", "-1"]), missing=["-1.0"]).to_pylist()
-    ['17850', '007', '1.50', None, 'NA', None]
+    >>> as_ids(pa.array(["17850.0", "007", "1.50", "NULL", "NA", "-1", "1.2E7"]), missing=["-1.0"]).to_pylist()
+    ['17850', '007', '1.50', None, 'NA', None, '12000000']
     """
     ids = as_text(cells)
-    if pc.match_substring(ids, ".0").true_count:
+    if (floats := pc.match_substring_regex(ids, _FLOAT).fill_null(False)).true_count:
         ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")
+        if (floats := pc.and_(floats, pc.match_substring(ids, "e", ignore_case=True).fill_null(False))).true_count:
+            ids = pc.replace_with_mask(ids, floats, as_text(ids.filter(floats).cast(pa.float64())))
     return pc.if_else(pc.is_in(ids, as_ids(texts_of(missing))), _NO_TEXT, ids) if missing else ids
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tagnn.data.columns import ABSENT, candidates, parts_of
 from tagnn.data.ids import as_ids, as_text, flaws
 from tagnn.data.layout import Layout
 from tagnn.data.location import Location
+from tagnn.data.names import ABSENT, is_analytics, matching, parts_of, usual
 from tagnn.data.rows import Rows
 from tagnn.data.tables import read_rows
 from tagnn.data.times import guess_format, to_ms
@@ -52,11 +52,10 @@ def events_of(batches: Iterable[Rows], number: int, layout: Layout, source: str)
     """A row with lists is so many events."""
     added, time_format = 0, layout.time_format if layout.has_one_format else None
     for rows in batches:
-        roles = {role: parts_of(name, rows.names) for role, name in layout.settings.columns}
-        roles["user"] = candidates("user", rows.names)[:1] if layout.settings.columns.user is None else roles["user"]
-        names = [name for parts in roles.values() for name in parts]
-        columns = {name: _column(rows, name, source) for name in (*names, *layout.others)}
-        parents, cells, uneven = _unnested(columns, names, len(rows.numbers))
+        roles = _roles(rows, layout, source)
+        names = [*(name for parts in roles.values() for name in parts), *layout.others]
+        columns = {name: _column(rows, name, source) for name in names}
+        parents, cells, uneven = _unnested(columns, roles["item"], len(rows.numbers))
         if not time_format and len(times := cells[roles["time"][0]]) > times.null_count:
             time_format = guess_format(times, source)
         order = number << ROW_BITS | rows.numbers[parents] + added + np.arange(len(parents)) - parents
@@ -67,13 +66,26 @@ def events_of(batches: Iterable[Rows], number: int, layout: Layout, source: str)
             yield pa.RecordBatch.from_pylist([_malformed(number, *row) for row in rows.malformed.items()], EVENTS)
 
 
+def _roles(rows: Rows, layout: Layout, source: str) -> dict[str, list[str]]:
+    """Each role's columns in these rows. A role's column under another name is never passed over."""
+    roles = {}
+    for role, name in layout.settings.columns:
+        roles[role], own = parts_of(name, rows.names), usual(role, rows.names) if name != ABSENT else []
+        if name is None and role == "user":
+            roles[role] = own[:1]
+        elif own and not any(matching(part, rows.names) for part in roles[role]) and not is_analytics(rows.names):
+            first = f"no column {name!r}, which the log's first rows have" if name else "times, and the first rows none"
+            raise UserError(f"{source} has {first}. It has {own[0]}. Give all files the same columns.")
+    return roles
+
+
 def _malformed(file: int, row: int, reason: str | None) -> dict[str, object]:
     status = Status.UNREADABLE if reason else Status.EMPTY
     return {"order": file << ROW_BITS | row, "row": row, "status": status, "reason": reason}
 
 
 def _column(rows: Rows, name: str, source: str) -> pa.Array:
-    if not (matches := candidates("", rows.names, name)) and not rows.sparse:
+    if not (matches := matching(name, rows.names)) and not rows.sparse:
         raise UserError(f"{source} has no column {name!r}, which the log's first file has.")
     return rows.cells((matches or [name])[0])
 
@@ -110,7 +122,8 @@ def _events(
         for role, missing in (("user", settings.anonymous_users), ("session", []), ("item", []))
     )
     spelt, *offsets = [cells[name] for name in roles["time"]] or [pa.repeat(0, len(uneven))]
-    time = to_ms(spelt, time_format, settings.date_order, *offsets[:1])
+    time = to_ms(spelt, time_format, settings.date_order)
+    time = pc.add(time, to_ms(offsets[0], layout.offset_format)) if offsets else time
     reason = pc.coalesce(flaws(user), flaws(session), flaws(item))
     status = np.zeros(len(time), np.int8)
     if time.null_count or item.null_count or uneven.any() or reason.null_count < len(reason):

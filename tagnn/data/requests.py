@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tagnn.config import LogSettings
-from tagnn.data.columns import ABSENT, candidates
 from tagnn.data.layout import Layout, layout_of
 from tagnn.data.log import Status, events_of
+from tagnn.data.names import has_role, matching, parts_of
 from tagnn.data.rows import Rows
 from tagnn.data.times import ORDER
 from tagnn.errors import UserError
@@ -27,10 +27,10 @@ class Requests(NamedTuple):
 
 def requests_in(rows: Rows, settings: LogSettings) -> Requests:
     """Of a data frame, whose every row is an event. Without a time column, the rows' order is the events'."""
-    source, columns = "the data frame", settings.columns
-    if not columns.time and not candidates("time", rows.names) + candidates("order", rows.names):
-        columns = columns.model_copy(update={"time": ABSENT})
-    layout = layout_of(rows, settings.model_copy(update={"where": None, "columns": columns}), source)
+    source, chosen = "the data frame", [part for _, name in settings.columns for part in parts_of(name, rows.names)]
+    # A call can't choose among further columns, so they are not offered.
+    rows = rows._replace(names=[name for name in rows.names if has_role(name) or matching(name, chosen)] or rows.names)
+    layout = layout_of(rows, settings.model_copy(update={"where": None}), source)
     [events] = events_of([rows], 0, layout, source)
     if len(bad := events.filter(pc.field("status") == Status.UNREADABLE.value)):
         raise UserError(f"row {bad['row'][0]} of {source}, counting from 0: {bad['reason'][0]}.")

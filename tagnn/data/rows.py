@@ -1,17 +1,20 @@
 """A batch of a log's rows, whatever held them. Dotted names reach into objects, and a list gives a list column."""
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, count
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tagnn.data.ids import MAX_ID_BYTES, text_of, texts_of
+from tagnn.data.ids import MAX_ID_BYTES, texts_of
 from tagnn.errors import UserError
 from tagnn.graphs.kernel import Array
+from tagnn.graphs.samples import offsets_of
 
 MAX_NESTING, BATCH_ROWS = 64, 1 << 16
 
@@ -29,7 +32,8 @@ def rows_of_records(records: list[dict[str, Any]], numbers: Array, malformed: di
         values = [value if type(value := record.get(name)) is str else _at(record, name) for record in records]
         if list not in set(map(type, values)):
             return texts_of(values)
-        return pa.array([list(map(text_of, _listed(value))) for value in values], pa.list_(pa.string()))
+        lists = list(map(_listed, values))
+        return pa.LargeListArray.from_arrays(offsets_of(np.array([*map(len, lists)])), texts_of(chain(*lists)))
 
     return Rows(list(dict.fromkeys(_leaves(records, "", 0))), cells, numbers, malformed, sparse=True)
 
@@ -37,7 +41,12 @@ def rows_of_records(records: list[dict[str, Any]], numbers: Array, malformed: di
 def rows_of_table(table: pa.RecordBatch, numbers: Array) -> Rows:
     columns = dict(zip(distinct(table.schema.names), table.columns, strict=True))
     nested = {name: columns.pop(name) for name, column in list(columns.items()) if _holds_objects(column.type)}
-    inner = rows_of_records(pa.table(nested).to_pylist(maps_as_pydicts="lossy"), numbers, {})
+    records: list[dict[str, Any]] = [{} for _ in range(len(table))] if nested else []
+    for name, column in nested.items():
+        with suppress(OverflowError):  # With a date that Python can't hold, the column counts as missing.
+            for record, value in zip(records, column.to_pylist(maps_as_pydicts="lossy"), strict=True):
+                record[name] = value
+    inner = rows_of_records(records, numbers, {})
 
     def cells(name: str) -> pa.Array:
         return _decoded(columns[name], name) if name in columns else inner.cells(name)
@@ -65,7 +74,7 @@ def distinct(names: list[str]) -> list[str]:
     >>> distinct(["item", "time", "item"])
     ['item', 'time', 'item#2']
     """
-    repeats = defaultdict(lambda: itertools.count(1))  # type: ignore[var-annotated]
+    repeats = defaultdict(lambda: count(1))  # type: ignore[var-annotated]
     return [f"{name}#{number}" if (number := next(repeats[name])) > 1 else name for name in names]
 
 
@@ -95,6 +104,9 @@ def _at(value: Any, name: str) -> Any:
     if type(value) is not dict:
         return None if name else value
     key, _, rest = (name, "", "") if name in value else name.partition(".")
+    while key not in value and rest:  # A key may hold dots of its own.
+        more, _, rest = rest.partition(".")
+        key = f"{key}.{more}"
     return _at(value.get(key), rest)
 
 

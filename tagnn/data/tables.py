@@ -51,7 +51,7 @@ def read_rows(file: Location, settings: LogSettings, wanted: Callable[[str], boo
                 raise UnicodeError("it holds zero bytes")
             if re.match(r"\s*(\[\s*[{\]]|\{\s*\n)", head):
                 yield from _json_rows(_documents(head, text))
-            elif re.match(r"\s*((#|//|```).*\n\s*)*\{", head):
+            elif re.match(r"\s*((#|//|```).*\n\s*)*\{\s*[\"}]", head):
                 yield from _json_rows(
                     [*map(_line, block.removesuffix("\n").split("\n"))] for block in _blocks(head, text)
                 )

@@ -54,6 +54,14 @@ def guess_format(cells: pa.Array, source: str | None = None) -> str:
     return "unix" if 6e11 < typical * UNITS[unit] < 4e12 else unit  # from 1989 to 2096
 
 
+def guess_offsets(cells: pa.Array) -> str:
+    """The format of a column that is added to a date: a 'clock' time, a spreadsheet's 'day_share', or else 'ms'."""
+    numbers = (numbers := _numbers(cells))[np.isfinite(numbers)]
+    if not len(numbers) or (numbers.max() >= 10_000 and np.all(np.isfinite(_times_of_day(pa.array(numbers))))):
+        return "clock"  # such as 141500
+    return "day_share" if numbers.max() < 1 else "ms"
+
+
 def date_order_in(cells: pa.Array) -> str | None:
     """'dmy' or 'mdy' if dates such as 13/04/2024 decide it, 'either' if none does, None if no date is so written."""
     parts = pc.extract_regex(as_text(cells), r"^(?P<dmy>\d\d?)[-/.](?P<mdy>\d\d?)[-/.](?:\d{4}|\d\d)\b").drop_null()
@@ -61,8 +69,8 @@ def date_order_in(cells: pa.Array) -> str | None:
     return None if not len(parts) else max(votes, key=votes.__getitem__) if any(votes.values()) else "either"
 
 
-def to_ms(cells: pa.Array, time_format: str, date_order: str | None = None, offsets: pa.Array = None) -> pa.Array:
-    """Null where a cell is no time. ``offsets`` are added: times of day, or numbers of milliseconds.
+def to_ms(cells: pa.Array, time_format: str, date_order: str | None = None) -> pa.Array:
+    """Null where a cell is no time.
 
     >>> to_ms(pa.array(["1970-01-01T01:00:01.5+01:00", "2 Jan 1970", "1970-02-30"]), "date").to_pylist()
     [1500, 86400000, None]
@@ -75,12 +83,14 @@ def to_ms(cells: pa.Array, time_format: str, date_order: str | None = None, offs
         times = _numbers(cells) * UNITS.get(time_format, 1)
     elif time_format == "unix":
         times = (numbers := _numbers(cells)) * np.take([*UNITS.values()], np.searchsorted(_UNIT_STEPS, abs(numbers)))
+    elif time_format == "clock":
+        times = _times_of_day(cells)
+    elif time_format == "day_share":
+        times = _numbers(cells) * DAY_MS
     elif time_format == "excel":
         times = (_numbers(cells) - _EXCEL_1970) * DAY_MS
     else:
         times = _spelt(as_text(cells), time_format, date_order)
-    if offsets is not None:
-        times = times + np.fmax(_numbers(offsets), _times_of_day(offsets))
     valid = (times >= _FIRST_MS) & (times <= _LAST_MS)
     return pa.array(np.rint(np.where(valid, times, 0)).astype(np.int64), mask=~valid)
 
@@ -89,9 +99,11 @@ def calendar_times(cells: pa.Array) -> tuple[str | None, Array]:
     """Whether most cells are a 'moment', a 'day' or a 'clock' time, and their values."""
     time_format, order = guess_format(cells), "mdy" if date_order_in(cells) == "mdy" else "dmy"
     times, half = _floats(to_ms(cells, time_format, order)), len(as_text(cells).drop_null()) / 2
+    if time_format == "date" and np.isfinite(_times_of_day(cells)).sum() > half:
+        return "clock", times
     if time_format not in UNITS and np.isfinite(times).sum() > half:
         return "moment" if np.any(times % DAY_MS > 0) else "day", times
-    return "clock" if np.isfinite(_times_of_day(cells)).sum() > half else None, times
+    return None, times
 
 
 def iso(time_ms: int) -> str:
@@ -114,7 +126,11 @@ def _numbers(cells: pa.Array) -> Array:
 
 
 def _times_of_day(cells: pa.Array) -> Array:
-    return _spelt(pc.binary_join_element_wise("1970-01-01", as_text(cells), " "), "date", None)
+    """Spreadsheets and data frames put a day of their own before them."""
+    text = pc.replace_substring_regex(as_text(cells), r"^(1899-12-3[01]|1900-01-01|1970-01-01)[T ]", "")
+    digits = pc.replace_substring_regex(pc.utf8_lpad(text, 6, "0"), r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+    text = pc.if_else(pc.utf8_is_digit(text), digits, text)
+    return _spelt(pc.binary_join_element_wise("1970-01-01", text, " "), "date", None)
 
 
 def _spelt(text: pa.Array, time_format: str, date_order: str | None) -> Array:

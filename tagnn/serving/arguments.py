@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from tagnn.cli import listed
 from tagnn.config import LogSettings
-from tagnn.data.columns import candidates, values_of
+from tagnn.data.columns import values_of
 from tagnn.data.files import find_files
 from tagnn.data.ids import as_ids, flaws, texts_of
-from tagnn.data.rows import Rows, rows_of_table
+from tagnn.data.names import usual
 from tagnn.data.tables import read_rows
 from tagnn.errors import UserError
 from tagnn.serving.answer_files import unescaped
@@ -37,10 +37,7 @@ def _unwrapped(value: Any) -> object:
 
 
 def ids_of(values: Any, what: str, missing: Sequence[str] = ()) -> pa.Array:
-    try:
-        return _checked(as_ids(texts_of(scalars(values, what)), missing), what)
-    except UnicodeError:
-        raise UserError(f"{what} holds text that is not valid Unicode.") from None
+    return _checked(as_ids(texts_of(scalars(values, what)), missing), what)
 
 
 def item_list(values: Any, what: str) -> pa.Array | None:
@@ -50,8 +47,11 @@ def item_list(values: Any, what: str) -> pa.Array | None:
     if isinstance(values, os.PathLike):
         return _in_files(os.fspath(values), what)
     if hasattr(values, "columns"):
-        table = pa.table(values.reset_index(drop=True) if hasattr(values, "reset_index") else values).combine_chunks()
-        return _joined([_item_column(rows_of_table(batch, np.arange(0)), what) for batch in table.to_batches()], what)
+        frame = (
+            values.reset_index() if usual("item", [str(getattr(getattr(values, "index", 0), "name", ""))]) else values
+        )
+        names = list(getattr(frame, "column_names", frame.columns))
+        return ids_of(frame[names[_item_column(list(map(str, names)), what)]], what)
     if isinstance(values, str):
         raise UserError(f"{what} must be a list, or the pathlib.Path of a file of ids.")
     if isinstance(values, Iterable) and not hasattr(values, "ndim") and not isinstance(values, bytes):
@@ -62,7 +62,12 @@ def item_list(values: Any, what: str) -> pa.Array | None:
 def item_setting(setting: list[str] | str | None, what: str) -> pa.Array | None:
     """On a command line, text without brackets names a file if there is one, or if it ends like one."""
     if isinstance(setting, str):
-        is_path = re.fullmatch(_FILE_NAME, setting) or os.path.exists(os.path.expanduser(setting))
+        path = os.path.expanduser(setting)
+        is_path = (
+            re.fullmatch(_FILE_NAME, setting)
+            or os.path.exists(path)
+            or os.path.isdir(os.path.dirname(path).rstrip("/"))
+        )
         return _in_files(setting, what) if is_path else ids_of(listed(setting), what)
     return item_list(setting, what)
 
@@ -78,25 +83,25 @@ def _is_scored(value: object) -> bool:
 
 def _in_files(path: str, what: str) -> pa.Array:
     """One id on each line, or a table with an item column."""
-    columns = []
-    for file in find_files(path):
-        for rows in read_rows(file, LogSettings(names=["item"])):
+    columns, what = [], f"{what}={path}"
+    try:
+        for rows in (rows for file in find_files(path) for rows in read_rows(file, LogSettings(names=["item"]))):
             if any(rows.malformed.values()):
-                raise UserError(f"{what}={path} must hold one id on each line, or have a header with an item column.")
-            columns += [unescaped(_item_column(rows, f"{what}={path}"))] if len(rows.numbers) else []
-    return _joined(columns, what)
+                raise UserError(f"{what} must hold one id on each line, or have a header with an item column.")
+            if len(rows.numbers):
+                columns.append(unescaped(as_ids(values_of(rows, rows.names[_item_column(rows.names, what)]))))
+    except UserError as error:
+        raise UserError(re.sub("Name its encoding.*", "Save it as UTF-8.", str(error))) from None
+    ids = pa.chunked_array(columns, pa.string()).combine_chunks()
+    if re.fullmatch(r'\[(".*"|\d+)?\]?', str(ids[0]) if len(ids) else ""):
+        raise UserError(f"{what} holds a JSON list. Put one id on each line.")
+    return _checked(ids, what)
 
 
-def _item_column(rows: Rows, what: str) -> pa.Array:
-    if len(names := rows.names if len(rows.names) == 1 else candidates("item", rows.names)) != 1:
-        raise UserError(
-            f"{what} must have one column, or one that is named item. It has: {', '.join(rows.names)[:500]}."
-        )
-    return as_ids(values_of(rows, names[0]))
-
-
-def _joined(columns: list[pa.Array], what: str) -> pa.Array:
-    return _checked(pa.chunked_array(columns, pa.string()).combine_chunks(), what)
+def _item_column(names: list[str], what: str) -> int:
+    if len(found := names if len(names) == 1 else usual("item", names)) != 1:
+        raise UserError(f"{what} must have one column, or one that is named item. It has: {', '.join(names)[:500]}.")
+    return names.index(found[0])
 
 
 def _checked(ids: pa.Array, what: str) -> pa.Array:

@@ -8,9 +8,10 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from tagnn.config import OF_A_FILE, Columns, GraphSettings, LogSettings, ModelSettings, Recipe
-from tagnn.data.columns import ABSENT, candidates, parts_of, values_of
+from tagnn.data.columns import values_of
 from tagnn.data.layout import first_rows
 from tagnn.data.location import Checksums, Listing, Location
+from tagnn.data.names import ABSENT, matching, parts_of, usual
 from tagnn.data.records import read_record
 from tagnn.data.rows import Rows
 from tagnn.data.times import to_ms
@@ -40,7 +41,7 @@ class Card(BaseModel):
         changes = given.model_dump(exclude_unset=True) if given else {}
         columns = {role: name if name == ABSENT else None for role, name in self.log.columns}
         for role, name in self.columns:
-            if (parts := parts_of(name, rows.names)) and all(candidates(role, rows.names, part) for part in parts):
+            if (parts := parts_of(name, rows.names)) and all(matching(part, rows.names) for part in parts):
                 columns[role] = name
         columns |= changes.get("columns", {})
         rules: dict[str, Any] = {"columns": Columns(**columns)}
@@ -48,7 +49,8 @@ class Card(BaseModel):
             from tagnn.data.condition import applicable
 
             rules["where"] = applicable(self.log.where, rows.names)
-        if times := candidates("time", rows.names, next(iter(parts_of(columns["time"], rows.names)), None)):
+        named = parts_of(columns["time"], rows.names)
+        if times := matching(named[0], rows.names) if named else usual("time", rows.names):
             rules["time_format"] = self.time_format_for(values_of(rows, times[0]))
         return self._passed_on().model_copy(update=rules | {key: changes[key] for key in set(changes) - {"columns"}})
 

@@ -131,7 +131,7 @@ class Recommender:
         wishes, answers = self._wishes(k, exclude, allow, hide_seen, replay), answer_schema(False).empty_table()
         try:
             table = pa.table(events)
-        except (pa.ArrowException, TypeError, ValueError) as error:
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise UserError(f"events must be a data frame with one type in each column: {error}") from None
         if len(table):
             rows = rows_of_table(table.combine_chunks().to_batches()[0], np.arange(len(table)))
@@ -145,7 +145,7 @@ class Recommender:
     ) -> Wishes:
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise UserError("k must be a whole number, at least 1.")
-        if not {hide_seen, replay} <= {True, False}:
+        if not all(isinstance(flag, int | np.bool_) for flag in (hide_seen, replay)):
             raise UserError("hide_seen and replay must be True or False.")
         lists = (item_list(ids, name) for name, ids in (("exclude", exclude), ("allow", allow)))
         return Wishes(int(k), self.engine.barred(*lists), bool(hide_seen), recent, bool(replay))

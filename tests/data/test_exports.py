@@ -274,3 +274,74 @@ def test_a_table_format_is_refused_since_its_files_hold_deleted_rows(saved, tmp_
     saved("{}", f"table/{mark}")
     with pytest.raises(UserError, match="Delta, Iceberg or Hudi"):
         read(tmp_path / path)
+
+
+@pytest.mark.parametrize(
+    "unrelated",
+    [
+        {"seller": {"user_id": "x"}},
+        {"reviews": [{"user": "x"}, {"user": "y"}]},
+        {"last": {"order_id": 1}},
+        {"title": "\ud83d"},
+    ],
+)
+def test_fields_of_other_things_take_no_role(saved, unrelated):
+    rows = [
+        {"visitor": "u", "item": item, "date": day} | unrelated
+        for item, day in (("a", "2024-04-15"), ("b", "2024-04-17"))
+    ]
+    assert lists(saved(lines(*rows))) == [["a"], ["b"]]
+    assert read(saved(lines(*(row | {"session": "s"} for row in rows))), columns={"user": "none"})[0][:3] == (
+        "s",
+        None,
+        ["a", "b"],
+    )
+    assert read(saved(lines({"session": "s", "item": "a", "time": T} | unrelated))) == [("s", None, ["a"], [T])]
+
+
+@pytest.mark.parametrize("clock", ["1899-12-30 14:15:00", "1900-01-01T14:15:00", "141500", "0.59375"])
+def test_a_time_of_day_is_added_however_it_is_written(saved, clock):
+    assert read(saved(f"user,item,date,time\nu,a,20240415,{clock}\n"), columns={"time": "date+time"})[0][3] == [T]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("item,date,created_at", "a,2024-04-15,2020-01-01 10:00:00"),
+        ("item,position", "a,2"),
+        ("item,seen", "a,2024-04-15 14:16:00 EST"),
+        ("items,asin,date", "3,a,2024-04-15"),
+    ],
+)
+def test_a_column_that_only_seems_to_fit_is_not_chosen(saved, header, cells):
+    with pytest.raises(UserError, match=r"data\.columns\."):
+        read(saved(f"session,{header}\ns,{cells}\n"))
+
+
+def test_a_session_column_is_judged_on_more_than_the_first_file(saved, tmp_path):
+    saved(f"user,session,item,time\nu,,a,{T}\nu,,b,{T}\nu,s,c,{T}\n", "a.csv")
+    saved("user,session,item,time\n" + "".join(f"u,s{n},a,{T}\n" for n in range(9)), "b.csv")
+    assert len(read(tmp_path)) == 11
+
+
+@pytest.mark.parametrize(("first", "later"), [({"user": "u"}, {"user_id": "u"}), ({}, {"time": T})])
+def test_a_later_files_other_names_are_never_passed_over(saved, tmp_path, first, later):
+    for name, fields in (("a.json", first), ("b.json", later)):
+        saved(lines({"session": "s", "item": "a"} | fields), name)
+    with pytest.raises(UserError, match="Give all files the same columns"):
+        read(tmp_path)
+
+
+def test_an_export_may_begin_with_events_about_no_item(saved):
+    page = {"anonymousId": "d", "timestamp": T, "properties": {"path": "x" * 10_000}}
+    assert lists(saved(lines(*[page] * 500, page | {"properties": {"com.shop": {"sku": "a"}}}))) == [["a"]]
+
+
+def test_a_device_id_does_not_cut_a_session_at_a_login(saved):
+    log = f"user_id,anonymous_id,session_id,item,time\nu,,s,a,{T}\n,d,s,b,{T}\nu,,s,c,{T}\n"
+    assert lists(saved(log)) == [["a", "b", "c"]]
+
+
+def test_words_in_rows_are_no_header_and_a_header_among_rows_is_no_row(saved):
+    assert lists(saved("{s},a,product\n{s},b,date\n"), names=["session", "item", "kind"]) == [["a", "b"]]
+    assert lists(saved('session,item\ns,"9"" , red"\nsession,item\ns,1.2345678E7\n')) == [['9" , red', "12345678"]]

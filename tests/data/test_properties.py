@@ -21,7 +21,7 @@ from tagnn import Recommender
 from tagnn.data.location import Location
 from tagnn.data.prepared import Prepared
 from tagnn.data.shards import ShardReader
-from tagnn.data.times import calendar_times, date_order_in, guess_format, to_ms
+from tagnn.data.times import calendar_times, date_order_in, guess_format, guess_offsets, to_ms
 from tagnn.errors import UserError
 from tests.helpers import sessions_in as read
 
@@ -139,8 +139,19 @@ def test_any_text_is_a_time_or_none():
     for _ in range(150):
         cells = pa.array([mutated(rng, rng.choice(seeds)).decode(errors="replace") for _ in range(rng.randint(1, 20))])
         calendar_times(cells)
-        for name in (guess_format(cells), "date", "compact", "unix", "ns", "excel", "mmdd", "%d %d", "%Y%z"):
-            times = to_ms(cells, name, date_order_in(cells), rng.choice([None, cells])).to_pylist()
+        for name in (
+            guess_format(cells),
+            "date",
+            "compact",
+            "unix",
+            "ns",
+            "excel",
+            "mmdd",
+            "%d %d",
+            "%Y%z",
+            guess_offsets(cells),
+        ):
+            times = to_ms(cells, name, date_order_in(cells)).to_pylist()
             assert len(times) == len(cells)
             assert all(time is None or abs(time) < 2.6e14 for time in times)
 

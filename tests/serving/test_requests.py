@@ -84,11 +84,12 @@ def test_every_spelling_of_an_id_is_one_id(model):
 def test_lists_of_items_are_taken_from_what_holds_them(model, tmp_path):
     answer = model.recommend([7], k=3)
     best, expected = list(dict(answer)), model.recommend([7], exclude=list(dict(answer)))
-    (tmp_path / "ids.txt").write_text("\n".join(best))
+    (tmp_path / "ids.txt").write_text("\n".join([best[0], "Time", "product", *best]))
     frame = pd.DataFrame({"sku": best}, index=[4, 2, 9])
     earlier = model.recommend_batch(pa.table({"session": [1], "item": [7]}), k=3)
     tensor = torch.tensor([float(item) for item in best])
-    for held in (answer, set(best), frame, frame["sku"], earlier, earlier["item"], tensor, tmp_path / "ids.txt"):
+    frames = (frame, frame["sku"], frame.assign(note=[1, "a", None]).set_index("sku"), earlier, earlier["item"])
+    for held in (answer, set(best), tensor, tmp_path / "ids.txt", *frames):
         assert model.recommend([7], exclude=held) == expected
     assert not set(best) & set(dict(expected))
 

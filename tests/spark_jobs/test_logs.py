@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 from spark_jobs.prepare import funnel
@@ -203,3 +204,19 @@ def test_nested_rows_of_a_table_are_so_many_events(prepare, spark):
         (None, "5"): ["5", "2"],
         (None, "6"): ["6", "2"],
     }
+
+
+def test_the_job_takes_a_condition_on_types_that_spark_lacks(prepare, tmp_path):
+    columns = {
+        "session": ["s"] * 3,
+        "item": list("abc"),
+        "time": [T] * 3,
+        "kind": pyarrow.array(list("xxx")).dictionary_encode(),
+    }
+    columns |= {
+        "n": pyarrow.array([1, 2**64 - 1, 2], pyarrow.uint64()),
+        "at": pyarrow.array([1, 2, 3], pyarrow.timestamp("ns")),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), log := tmp_path / "log.parquet")
+    prepared = prepare(log, "data.where=kind = 'x' AND n < 5 AND at < '1971-01-01'", *KEEP_ALL)
+    assert sessions_of(prepared) == {(None, "s"): ["a", "c"]}
