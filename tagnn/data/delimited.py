@@ -34,25 +34,32 @@ def delimited_rows(blocks: Iterator[str], settings: LogSettings) -> Iterator[Row
     block = next(blocks)
     done, dialect = _header(block.split("\n", _TITLE_LINES)[:_TITLE_LINES], settings)
     block = "".join(block.split("\n", done)[done:]) or next(blocks, "")
-    while True:
-        lines, following = block.removesuffix("\n").split("\n") if block else [], next(blocks, "")
-        if '"' in block and dialect.quoting != "none" and len(dialect.separator) == 1:
-            records, unfinished = _quoted(lines, dialect, done, bool(following))
-        else:
-            records, unfinished = pc.split_pattern(pa.array(lines, pa.string()), dialect.separator), ""
+    while block:
+        records, unfinished = _records(block.removesuffix("\n"), dialect, done, bool(following := next(blocks, "")))
         yield _rows(records, dialect, done)
         done, block = done + len(records), unfinished + following
-        if not block:
-            return
+
+
+def _records(text: str, dialect: _Dialect, done: int, goes_on: bool) -> tuple[pa.ListArray, str]:
+    """Each row's cells, and the text of a row that ends in the next block. Only quotes that matter need a parser."""
+    block, mark = pa.array([text], pa.string()), re.escape(dialect.separator)
+    if '"' in text and dialect.quoting != "none" and len(dialect.separator) == 1:
+        plain = rf'[^"\\\n{mark}]*'
+        if not pc.match_substring_regex(block, rf'^(("{plain}"|{plain})([\n{mark}]|$))*$').true_count:
+            return _quoted(text.split("\n"), dialect, done, goes_on)
+        block = pa.array([text.encode().translate(None, b'"')], pa.binary()).view(pa.string())
+    return pc.split_pattern(pc.split_pattern(block, "\n").values, dialect.separator), ""
 
 
 def _rows(records: pa.ListArray, dialect: _Dialect, done: int) -> Rows:
-    names, counts = dialect.names, pc.list_value_length(records).to_numpy()
-    numbers, whole = done + 1 + np.arange(len(records)), counts == len(names)
-    is_header = np.asarray(
-        pc.equal(pc.binary_join(records, dialect.separator), header := dialect.separator.join(names))
+    names, counts, header = (
+        dialect.names,
+        pc.list_value_length(records).to_numpy(),
+        dialect.separator.join(dialect.names),
     )
-    whole &= ~is_header | (len(names) == 1)  # Files that were joined end to end repeat it.
+    numbers, whole = done + 1 + np.arange(len(records)), counts == len(names)
+    if len(names) > 1 and pc.equal(records.values, names[0]).true_count:  # Files that were joined repeat their header.
+        whole &= np.asarray(pc.not_equal(pc.binary_join(records, dialect.separator), header))
     malformed: dict[int, str | None] = {}
     texts = pc.binary_join(records.filter(~whole), dialect.separator).to_pylist()
     for number, count, text in zip(numbers[~whole].tolist(), counts[~whole], texts, strict=True):

@@ -65,7 +65,7 @@ def as_ids(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
     ['17850', '007', '1.50', None, 'NA', None, '12000000']
     """
     ids = as_text(cells)
-    if (floats := pc.match_substring_regex(ids, _FLOAT).fill_null(False)).true_count:
+    if _may_hold(ids, b".+") and (floats := pc.match_substring_regex(ids, _FLOAT).fill_null(False)).true_count:
         ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")
         if (floats := pc.and_(floats, pc.match_substring(ids, "e", ignore_case=True).fill_null(False))).true_count:
             ids = pc.replace_with_mask(ids, floats, as_text(ids.filter(floats).cast(pa.float64())))
@@ -74,12 +74,18 @@ def as_ids(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
 
 def flaws(ids: pa.Array) -> pa.Array:
     """Why an id can't be trusted; null for the others."""
-    spoilt = pc.match_substring_regex(ids, r"^(\x00|-?\d[.,]\d+[eE]\+\d+$)")
-    if not spoilt.true_count and (pc.max(pc.binary_length(ids)).as_py() or 0) <= MAX_ID_BYTES:
+    if not _may_hold(ids, b"\0+") and (pc.max(pc.binary_length(ids)).as_py() or 0) <= MAX_ID_BYTES:
         return pa.nulls(len(ids), pa.string())
+    spoilt = pc.match_substring_regex(ids, r"^(\x00|-?\d[.,]\d+[eE]\+\d+$)")
     return pc.case_when(
         pc.make_struct(pc.greater(pc.binary_length(ids), MAX_ID_BYTES), pc.starts_with(ids, GARBLED), spoilt),
         f"an id is longer than the limit of {MAX_ID_BYTES:,} bytes",
         pc.utf8_slice_codeunits(ids, 1),
         pc.binary_join_element_wise("a spreadsheet has rounded the id ", ids, ", or a column of floats has", ""),
     )
+
+
+def _may_hold(text: pa.Array, characters: bytes) -> bool:
+    """One look at all the bytes, which spares most columns a pattern."""
+    content = bytes(text.buffers()[2] or b"")
+    return any(character in content for character in characters)

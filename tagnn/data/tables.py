@@ -104,10 +104,10 @@ def _json_rows(batches: Iterator[list[Any]]) -> Iterator[Rows]:
 
 
 def _line(line: str) -> Any:
-    with suppress(ValueError):
-        if type(record := _JSON.decode(line.removeprefix("\ufeff"))) is dict:
-            return record
-    return line
+    try:
+        return record if type(record := _JSON.decode(line.removeprefix("\ufeff"))) is dict else line
+    except ValueError:
+        return line
 
 
 def _documents(held: str, text: io.TextIOWrapper) -> Iterator[list[Any]]:

@@ -38,7 +38,8 @@ def guess_format(cells: pa.Array, source: str | None = None) -> str:
     Numbers that could be a spreadsheet's days are refused in a named ``source``, and are seconds in a call.
     """
     text, numbers = as_text(cells).drop_null(), np.abs(_numbers(cells))
-    compact = text.filter(pc.match_substring_regex(text, _COMPACT))
+    compact = text.filter(pc.or_(pc.starts_with(text, "19"), pc.starts_with(text, "20")))
+    compact = compact.filter(pc.match_substring_regex(compact, _COMPACT)) if len(compact) else compact
     if len(compact) >= len(text) * (0.9 if len(compact) and len(compact[0].as_py()) == 10 else 0.5) > 0:
         return "compact"  # Ten digits could be seconds, too.
     if 2 * np.isfinite(numbers).sum() <= len(text):

@@ -9,9 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tagnn.config import LogSettings
 from tagnn.data.location import Location
-from tagnn.data.tables import read_rows
 from tagnn.errors import UserError
 
 _ANSWERS = pa.schema({"session": pa.string(), "rank": pa.int32(), "item": pa.string(), "score": pa.float64()})
@@ -35,9 +33,10 @@ def check_target(target: Location, inputs: Sequence[Location]) -> None:
         raise UserError(f"output={target}: give a .csv or .parquet file that is not part of the input.")
     if not target.exists() or target.info().size == 0:
         return
-    with suppress(UserError, pa.ArrowException, OSError), target.open() as file:
+    with suppress(IndexError, pa.ArrowException, OSError), target.open() as file:
         is_parquet = file.read(4) == b"PAR1"
-        names = pq.read_schema(file).names if is_parquet else next(read_rows(target, LogSettings())).names
+        header = file.read_at(200, 0).decode("utf-8-sig", "replace").splitlines()[0]
+        names = pq.read_schema(file).names if is_parquet else header.split(",")
         if names in (answer_schema(False).names, answer_schema(True).names):
             return
     raise UserError(f"output={target} is there already, and holds no earlier answers. Choose another file.")

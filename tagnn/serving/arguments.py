@@ -25,6 +25,8 @@ def scalars(values: Any, what: str) -> list[object]:
     """The values of a list, an array, a tensor or a series."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
         raise UserError(f"{what} must be a list.")
+    if set(map(type, values := list(values))) <= {str, int, float}:
+        return list(values)
     plain = [value.as_py() if isinstance(value, pa.Scalar) else _unwrapped(value) for value in values]
     if any(not isinstance(value, str | bytes) and isinstance(value, Iterable | bool) for value in plain):
         raise UserError(f"{what} takes single values, such as text or numbers.")
@@ -55,7 +57,7 @@ def item_list(values: Any, what: str) -> pa.Array | None:
     if isinstance(values, str):
         raise UserError(f"{what} must be a list, or the pathlib.Path of a file of ids.")
     if isinstance(values, Iterable) and not hasattr(values, "ndim") and not isinstance(values, bytes):
-        values = [value[0] if _is_scored(value) else value for value in values]
+        values = [value[0] if isinstance(value, tuple | list) and _is_scored(value) else value for value in values]
     return ids_of(values, what)
 
 
@@ -72,13 +74,8 @@ def item_setting(setting: list[str] | str | None, what: str) -> pa.Array | None:
     return item_list(setting, what)
 
 
-def _is_scored(value: object) -> bool:
-    return (
-        isinstance(value, tuple | list)
-        and len(value) == 2
-        and isinstance(value[0], str)
-        and isinstance(value[1], float)
-    )
+def _is_scored(pair: Sequence[object]) -> bool:
+    return len(pair) == 2 and isinstance(pair[0], str) and isinstance(pair[1], float)
 
 
 def _in_files(path: str, what: str) -> pa.Array:
