@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from spark_jobs.stage import Facts, Job, one_row, save, save_numbered
-from spark_jobs.strays import stray_days
+from spark_jobs.strays import late_days, stray_days
 from tagnn.data.location import Location
 from tagnn.data.log import ROW_BITS, Status
 from tagnn.data.times import DAY_MS, iso
@@ -19,9 +19,15 @@ def run(job: Job, folder: Location) -> Facts:
     for file, earlier, count in read["repeated_files"][:20]:
         fix = "" if job.data.drop_duplicates != "none" else " data.drop_duplicates=files drops it."
         notes.append(f"{job.plan.files[file]} repeats all {count:,} events of {job.plan.files[earlier]}.{fix}")
-    for first, last, count in [] if read["timeless"] else stray_days(read["days"]):
+    days = [] if read["timeless"] else read["days"]
+    for first, last, count in stray_days(days) if days else []:
+        days = [(day, size) for day, size in days if not first <= day <= last]
         events = events.where(~F.floor(F.col("time_ms") / DAY_MS).between(first, last))
         steps.append({"name": f"stray times near {iso(first * DAY_MS)[:10]}", "events": (left := left - count)})
+    late_ms = None
+    if days and (late := late_days(days)):
+        late_ms, count = late[0][0] * DAY_MS, sum(size for _, size in late)
+        notes.append(f"{count:,} stray events from {iso(late_ms)[:10]} on stay, but don't count as the log's end.")
     if job.data.drop_duplicates != "none":
         events = _without_duplicates(events, job.data.drop_duplicates, [file for file, *_ in read["repeated_files"]])
     if read["lacks_users"] and read["has_users"]:
@@ -42,7 +48,7 @@ def run(job: Job, folder: Location) -> Facts:
             f"User {busiest!r} has {most / count:.0%} of the events. "
             f"If that id stands for many people, set data.anonymous_users=[{busiest}]."
         )
-    return {"steps": steps, "notes": notes}
+    return {"steps": steps, "notes": notes, "late_ms": late_ms}
 
 
 def _without_duplicates(events: DataFrame, kind: str, repeated_files: list[int]) -> DataFrame:

@@ -21,15 +21,16 @@ _FEWEST_REPLAYED = 2000
 
 def run(job: Job, folder: Location) -> Facts:
     events = kept(job)
-    periods: Facts = {}
+    time, late = F.col("time_ms"), job.done["sessionize"].facts["late_ms"]
+    last = one_row(events, F.coalesce(F.max(F.when(time < F.lit(late), time)), F.max(time)))[0]  # Strays don't set it.
+    periods: Facts = {"last_event_ms": last}
     if job.data.split == "time":
-        periods = _periods(_sessions(events), job.data)
+        periods |= _periods(_sessions(events), job.data, last)
         sessions = _by_time(events, periods["validation_start_ms"], periods["test_start_ms"])
     else:
         sessions = _sessions(events).withColumns({"usable": F.col("length"), "split": F.lit("train")})
         if job.data.split == "last_session":
             sessions = _by_last_session(sessions, job.data.seed)
-        periods["last_event_ms"] = one_row(events, F.max("time_ms"))[0]
     save_numbered(sessions, ["last"], folder / "sessions")
     save_numbered(events.select("item").distinct(), ["item"], folder / "items")
     save_numbered(events.select("user").dropna().distinct(), ["user"], folder / "users")
@@ -43,10 +44,10 @@ def _sessions(events: DataFrame, *more: Column) -> DataFrame:
     )
 
 
-def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
-    starts = sessions.select(F.col("first.time_ms").alias("start"), F.col("last.time_ms").alias("end")).persist()
+def _periods(sessions: DataFrame, data: DataSettings, last: int) -> Facts:
+    starts = sessions.select(F.col("first.time_ms").alias("start")).where(F.col("start") <= last).persist()
     is_new = F.lit(True) if data.new_after_ms is None else F.col("start") > data.new_after_ms
-    count, first, last = one_row(starts, F.count_if(is_new), F.min("start"), F.max("end"))
+    count, first = one_row(starts, F.count_if(is_new), F.min("start"))
 
     def start_of(period: float | str, end: int) -> int:
         if isinstance(period, str):
@@ -72,7 +73,7 @@ def _periods(sessions: DataFrame, data: DataSettings) -> Facts:
             f"the time split leaves nothing to train on: the {count:,} sessions run from {iso(first)} to {iso(last)}. "
             "Give a log with more times, shorten data.validation and data.test, or set data.split=last_session."
         )
-    return {"validation_start_ms": validation, "test_start_ms": test, "last_event_ms": last, "replay_ms": replay}
+    return {"validation_start_ms": validation, "test_start_ms": test, "replay_ms": replay}
 
 
 def _by_time(events: DataFrame, validation: int, test: int) -> DataFrame:

@@ -11,10 +11,10 @@ Days = list[tuple[int, int]]  # (day, events), in order
 
 
 def stray_days(days: Days) -> list[tuple[int, int, int]]:
-    """(first day, last day, events) of each handful of events that lies apart from all others.
+    """(first day, last day, events) of each handful of events that lies years away from all others.
 
-    >>> stray_days([(0, 1), (19000, 50), (19001, 50), (19365, 2)])
-    [(0, 0, 1), (19365, 19365, 2)]
+    >>> stray_days([(0, 1), (19000, 50), (19001, 50)])
+    [(0, 0, 1)]
     """
     spells = [[days[0]]]
     for before, day in itertools.pairwise(days):
@@ -22,12 +22,10 @@ def stray_days(days: Days) -> list[tuple[int, int, int]]:
             spells.append([])
         spells[-1].append(day)
     handful = min(max(2, _SHARE * _events(days)), max(map(_events, spells)) / 4)
-    late = _late([day for spell in spells if _events(spell) > handful for day in spell])
-    strays = [spell for spell in spells if _events(spell) <= handful] + [late] * bool(late)
-    return [(spell[0][0], spell[-1][0], _events(spell)) for spell in strays]
+    return [(spell[0][0], spell[-1][0], _events(spell)) for spell in spells if _events(spell) <= handful]
 
 
-def _late(days: Days) -> Days:
+def late_days(days: Days) -> Days:
     """The last days, if they follow an unusual silence and hold only a sliver of a usual day's events."""
     (dates, counts), total = np.array(days).T, _events(days)
     usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")  # on the day of the median event

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from spark_jobs.prepare import funnel
-from spark_jobs.strays import stray_days
+from spark_jobs.strays import late_days
 from tagnn import Recommender
 from tagnn.cli import parse
 from tagnn.config import Settings
@@ -162,13 +162,14 @@ def test_a_few_events_from_next_year_never_set_the_end_of_the_log(prepare, demo,
     (log := tmp_path / "log.csv").write_text(demo_log.read_text() + f"user-1,ahead,topic1-item1,{late}\n" * 2)
     prepared = prepare(log)
     assert prepared.manifest.periods == demo.manifest.periods
-    assert "stray times near" in funnel(prepared.manifest)
+    assert prepared.manifest.counts.events == demo.manifest.counts.events + 2
+    assert "2 stray events from" in funnel(prepared.manifest)
 
 
 @pytest.mark.parametrize(
     ("days", "strays"),
     [
-        ([*((day, 200) for day in range(60)), (64, 1), (90, 3)], [(64, 90, 4)]),
+        ([*((day, 200) for day in range(60)), (64, 1), (90, 3)], [(64, 1), (90, 3)]),
         ([*((day, 200) for day in range(200)), (230, 150)], []),  # A shop that has opened again,
         ([*((day, 200) for day in range(60)), (60, 1)], []),  # a log that was cut just after midnight,
         ([*((day, 200) for day in range(60) if day % 7 < 5), (63, 1)], []),  # and after a weekend.
@@ -176,7 +177,7 @@ def test_a_few_events_from_next_year_never_set_the_end_of_the_log(prepare, demo,
     ],
 )
 def test_only_a_sliver_after_an_unusual_silence_is_stray(days, strays):
-    assert stray_days(days) == strays
+    assert late_days(days) == strays
 
 
 @pytest.mark.parametrize("column", [None, "add_to_cart_order", "time"])
