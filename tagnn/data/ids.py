@@ -13,7 +13,8 @@ MAX_ID_BYTES = 4096
 GARBLED = "\0"  # stands, with the reason after it, for a cell that could not be parsed
 _NO_TEXT = pa.scalar(None, pa.string())  # Making one costs more than a small kernel does.
 _FLOAT = r"^-?(\d+\.0+|\d\.\d+E([7-9]|1\d)|\de\+0\d)$"  # as pandas, Java and R write one
-_MISSING = pa.array(["", "NULL", "\\N", "(not set)"])
+_MISSING = pa.array(["", "NULL", "\\N"])
+_NOT_SET = pa.scalar("(not set)")  # GA4's
 
 
 def text_of(value: object) -> str | None:
@@ -65,6 +66,7 @@ def as_ids(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
     ['17850', '007', '1.50', None, 'NA', None, '12000000']
     """
     ids = as_text(cells)
+    ids = pc.if_else(pc.equal(ids, _NOT_SET), _NO_TEXT, ids) if _may_hold(ids, b"(") else ids
     if _may_hold(ids, b".+") and (floats := pc.match_substring_regex(ids, _FLOAT).fill_null(False)).true_count:
         ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")
         if (floats := pc.and_(floats, pc.match_substring(ids, "e", ignore_case=True).fill_null(False))).true_count:

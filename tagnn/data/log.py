@@ -63,7 +63,7 @@ def events_of(batches: Iterable[Rows], number: int, layout: Layout, source: str)
         events = _events(roles, cells, uneven, layout, time_format or "date")
         yield pa.record_batch([order, rows.numbers[parents], *events], schema=EVENTS)
         if rows.malformed:
-            yield pa.RecordBatch.from_pylist([_malformed(number, *row) for row in rows.malformed.items()], EVENTS)
+            yield _malformed(number, rows.malformed)
 
 
 def _roles(rows: Rows, layout: Layout, source: str) -> dict[str, list[str]]:
@@ -79,9 +79,10 @@ def _roles(rows: Rows, layout: Layout, source: str) -> dict[str, list[str]]:
     return roles
 
 
-def _malformed(file: int, row: int, reason: str | None) -> dict[str, object]:
-    status = Status.UNREADABLE if reason else Status.EMPTY
-    return {"order": file << ROW_BITS | row, "row": row, "status": status, "reason": reason}
+def _malformed(file: int, reasons: dict[int, str | None]) -> pa.RecordBatch:
+    rows, reason, nothing = np.array(list(reasons)), pa.array(reasons.values(), pa.string()), pa.nulls(len(reasons))
+    status = np.where(reason.is_valid(), Status.UNREADABLE, Status.EMPTY)
+    return pa.record_batch([file << ROW_BITS | rows, rows, *[nothing] * 4, status, reason], schema=EVENTS)
 
 
 def _column(rows: Rows, name: str, source: str) -> pa.Array:

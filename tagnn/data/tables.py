@@ -52,10 +52,8 @@ def read_rows(file: Location, settings: LogSettings, wanted: Callable[[str], boo
             if re.match(r"\s*(\[\s*[{\]]|\{\s*\n)", head):
                 yield from _json_rows(_documents(head, text))
             elif re.match(r"\s*((#|//|```).*\n\s*)*\{\s*[\"}]", head):
-                yield from _json_rows(
-                    [*map(_line, block.removesuffix("\n").split("\n"))] for block in _blocks(head, text)
-                )
-            elif head.strip():
+                yield from _json_rows(map(_lines, _blocks(head, text)))
+            elif head.strip() or len(head) == BLOCK_SIZE:
                 yield from delimited_rows(_blocks(head, text), settings)
     except UnicodeError as error:
         raise UserError(
@@ -103,6 +101,10 @@ def _json_rows(batches: Iterator[list[Any]]) -> Iterator[Rows]:
         yield rows_of_records(list(rows.values()), np.array(list(rows), np.int64), malformed)
 
 
+def _lines(block: str) -> list[Any]:
+    return list(map(_line, block.removesuffix("\n").split("\n")))
+
+
 def _line(line: str) -> Any:
     try:
         return record if type(record := _JSON.decode(line.removeprefix("\ufeff"))) is dict else line
@@ -112,7 +114,7 @@ def _line(line: str) -> Any:
 
 def _documents(held: str, text: io.TextIOWrapper) -> Iterator[list[Any]]:
     """The objects of an array, or objects that span lines."""
-    closing = "]" if held.lstrip().startswith("[") else "}"
+    closing = "]" if held.lstrip().startswith("[") else ""
     while True:
         records, place = [], 0
         with suppress(ValueError):
@@ -123,7 +125,7 @@ def _documents(held: str, text: io.TextIOWrapper) -> Iterator[list[Any]]:
         if len(held := held[place:]) > MAX_ROW_SIZE:
             raise too_long(f"the JSON at {held.strip()[:60]!r} is not valid, or an object")
         if not (more := text.read(BLOCK_SIZE)):
-            if re.sub(r"[\s\[]", "", held) != closing.strip("}"):
+            if re.sub(r"[\s\[]", "", held) != closing:
                 raise UserError(f"the JSON is cut short or not valid, at {held.strip()[:60]!r}.")
             return
         held += more

@@ -85,6 +85,10 @@ def test_what_cannot_be_honoured_is_refused(saved, condition, message):
         read(saved("user,item,time,action\nu,a,1700000000,click\n"), where=condition)
 
 
+def test_a_placeholder_is_text_in_other_columns_than_ids(saved):
+    assert read(saved("user,item,time,source\nu,a,1700000000,(not set)\n"), where="source != 'bot'")[0][2] == ["a"]
+
+
 def test_text_that_is_no_number_matters_only_where_it_decides(saved):
     log = "user,item,time,action,price\nu,a,1700000000,buy,9.5\nu,b,1700000000,view,n/a\n"
     assert read(saved(log), where="action = 'buy' AND price > 5")[0][2] == ["a"]
