@@ -17,7 +17,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from tagnn.config import ModelSettings, Section, Settings
+from tagnn.config import ModelSettings, Section, Settings, listed
 from tagnn.errors import UserError
 from tagnn.processes import orderly_signals
 
@@ -210,15 +210,6 @@ def _value(text: str, field: FieldInfo) -> str | list[str] | None:
     if get_origin(field.annotation) is list or (list[str] in get_args(field.annotation) and text.startswith("[")):
         return listed(text)
     return None if text == "null" and not field.is_required() else text
-
-
-def listed(text: str) -> list[str]:
-    """
-    >>> listed("[a, 'b,c', d]"), listed("[]")
-    (['a', 'b,c', 'd'], [])
-    """
-    parts = re.findall(r""" *(?:'([^']*)' *|"([^"]*)" *|([^,]+))(?:,|$)""", text.removeprefix("[").removesuffix("]"))
-    return ["".join(part).strip() for part in parts]
 
 
 def _scalar(text: str) -> object:

@@ -58,6 +58,16 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def listed(text: str) -> list[str]:
+    """Read a list as a command line spells it.
+
+    >>> listed("[a, 'b,c', d]"), listed("[]")
+    (['a', 'b,c', 'd'], [])
+    """
+    parts = re.findall(r""" *(?:'([^']*)' *|"([^"]*)" *|([^,]+))(?:,|$)""", text.removeprefix("[").removesuffix("]"))
+    return ["".join(part).strip() for part in parts]
+
+
 def _period(value: float | str) -> float | str:
     try:
         share = float(value)

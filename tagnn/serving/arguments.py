@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tagnn.cli import listed
-from tagnn.config import LogSettings
+from tagnn.config import LogSettings, listed
 from tagnn.data.columns import values_of
 from tagnn.data.files import find_files
 from tagnn.data.ids import as_ids, flaws, texts_of
