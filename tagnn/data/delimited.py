@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tagnn.config import LogSettings
-from tagnn.data.files import MAX_ROW_SIZE
+from tagnn.data.files import BLOCK_SIZE, MAX_ROW_SIZE
 from tagnn.data.ids import GARBLED
 from tagnn.data.names import has_role, matching, usual
 from tagnn.data.rows import Rows, distinct
@@ -126,7 +126,7 @@ def _quoted(lines: list[str], dialect: _Dialect, done: int, goes_on: bool) -> tu
                 cells = None
         except csv.Error as error:
             is_open = "end of data" in str(error)
-            if is_open and goes_on and len(unfinished := "\n".join([*lines[start:], ""])) < MAX_ROW_SIZE:
+            if is_open and goes_on and len(unfinished := "\n".join([*lines[start:], ""])) < BLOCK_SIZE:
                 break
             cells = None if is_open or reader.line_num > start + 1 else _salvaged(tidied(lines[start]), separator)
         if cells is None:
