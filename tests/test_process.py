@@ -1,5 +1,6 @@
 """Signals, and machines without a home folder."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,8 @@ import sys
 import psutil
 import pytest
 
-from tests.helpers import MODEL, RELEASED, ROOT, eventually, limited, started
+from tagnn.graphs import kernel
+from tests.helpers import MODEL, RELEASED, ROOT, command, eventually, limited, started
 
 USE_A_KERNEL = "import numpy; from tagnn.graphs import kernel; print(kernel.first_at_least(numpy.arange(9), 0, 9, 4))"
 
@@ -26,6 +28,13 @@ def python(code, *under, **options):
 )
 def test_kernels_run_without_a_home_to_cache_them_in(home):
     assert python(f"{home}\n{USE_A_KERNEL}; print(kernel.first_at_least.stats.cache_path)", env={}) == "4\nNone"
+
+
+def test_training_logs_its_run_without_a_home(released):
+    homeless = {"HOME": "/dev/null/home", "NUMBA_CACHE_DIR": os.path.dirname(kernel._CACHE)}
+    arguments = ["data.prepared=prepared", "model=pop", "logger.artifact=true", "output=new"]
+    done = command("tagnn.train", *arguments, cwd=released, **homeless)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_kernels_run_when_the_cache_is_full(tmp_path):

@@ -22,6 +22,9 @@ class Tracker:
         if settings.logger.mode == "disabled":
             return
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        if not os.access(os.path.expanduser("~"), os.W_OK):
+            for variable in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+                os.environ.setdefault(variable, os.path.abspath(folder / "wandb"))
         import wandb
 
         def init(mode: Any) -> Any:
