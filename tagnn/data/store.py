@@ -60,6 +60,10 @@ class Ids:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def placeholders(self) -> Array:
+        """The numbers of stored ids, such as NULL, that requests now read as missing."""
+        return np.flatnonzero(as_ids(self._whole).is_null()) if self._respell else np.arange(0)
+
     def are_sorted(self) -> bool:
         return len(self) < 2 or bool(pc.all(pc.less(self.ids[:-1], self.ids[1:])).as_py())
 

@@ -58,6 +58,8 @@ class Engine:
         for names, value in ((allow, False), (exclude, True)):
             if names is not None:
                 barred[self.store.items.numbers(names)] = value
+        if exclude is not None and exclude.null_count:
+            barred[self.store.items.placeholders()] = True
         return barred[:-1]
 
     def queries(self, requests: Requests, replay: bool = False) -> Queries:

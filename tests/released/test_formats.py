@@ -4,10 +4,11 @@ import json
 import os
 import sys
 
+import pyarrow as pa
 import pytest
 
 from tagnn import Recommender
-from tests.helpers import succeed
+from tests.helpers import MODEL, succeed
 from tests.released.write import COMMON, DATA, LOG_MTIME, MODELS, REQUESTS
 
 
@@ -43,3 +44,11 @@ def test_a_model_folder_starts_a_refresh(released):
     succeed("tagnn.train", *arguments, *COMMON, cwd=released)
     old, new = (Recommender.load(released / folder) for folder in ("models/tagnn_plus", "new/model"))
     assert [new.recommend(**request) for request in REQUESTS] == [old.recommend(**request) for request in REQUESTS]
+
+
+def test_a_null_that_was_stored_as_an_item_can_still_be_excluded():
+    recommender = Recommender.load(MODEL)
+    items = recommender.engine.store.items
+    items.ids = pa.chunked_array([[*items.ids.to_pylist()[:-1], "\\N"]], pa.large_string())
+    assert "\\N" in dict(recommender.recommend([], k=99))
+    assert "\\N" not in dict(recommender.recommend([], k=99, exclude=["\\N"]))
