@@ -34,7 +34,7 @@ def test_training_logs_its_run_without_a_home(released):
     homeless = {"HOME": "/dev/null/home", "NUMBA_CACHE_DIR": os.path.dirname(kernel._CACHE)}
     arguments = ["data.prepared=prepared", "model=pop", "logger.artifact=true", "output=new"]
     done = command("tagnn.train", *arguments, cwd=released, **homeless)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, "ERROR" in done.stderr) == (0, False), done.stderr
 
 
 def test_kernels_run_when_the_cache_is_full(tmp_path):

@@ -103,7 +103,8 @@ def applicable(condition: str, names: Sequence[str]) -> str | None:
 
 
 def holds(condition: str, cells: dict[str, pa.Array], size: int) -> Array:
-    """
+    """Which rows meet a condition. Text that can't be cast is an error only where it leaves that open.
+
     >>> holds("size > 9 AND kind != 'x'", {"size": pa.array(["10", "9", None]), "kind": pa.array(["a"] * 3)}, 3)
     array([ True, False, False])
     """
@@ -117,13 +118,11 @@ def holds(condition: str, cells: dict[str, pa.Array], size: int) -> Array:
         columns[name] = _Value(f"CAST(c{number} AS {cast})", kind)
     try:
         verdict = _as(_translated(_parsed(condition), columns, failures), TRUTH, failures).sql
+        failure = f"coalesce({', '.join(failures)})"
         with duckdb.connect(config=OFFLINE | {"enable_external_access": False}) as connection:
-            query = (
-                f"SELECT {verdict} AS kept, CASE WHEN kept IS NULL THEN coalesce({', '.join(failures)}) END FROM log"
-            )
-            kept, failed = pa.table(
-                connection.execute("SET TimeZone='UTC'").register("log", pa.table(table)).sql(query)
-            )
+            connection.execute("SET TimeZone='UTC'").register("log", pa.table(table))
+            query = f"SELECT {verdict} AS kept, CASE WHEN kept IS NULL THEN {failure} END FROM log"
+            kept, failed = pa.table(connection.sql(query))
     except (duckdb.Error, NotImplementedError, RecursionError) as error:
         _refuse(condition, str(error).splitlines()[0])
     if len(failed := failed.drop_null()):
@@ -192,11 +191,10 @@ def _as(value: _Value, kind: str, failures: list[str]) -> _Value:
 def _column_name(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Column):
         return ".".join(part.name for part in node.parts)
-    key = (
-        node.expression if isinstance(node, exp.Dot) else node.expressions[0] if isinstance(node, exp.Bracket) else None
-    )
-    outer = key is not None and (key.is_string or isinstance(key, exp.Identifier)) and _column_name(node.this)
-    return f"{outer}.{key.name}" if key and outer else None
+    if isinstance(node, exp.Dot | exp.Bracket) and (outer := _column_name(node.this)):
+        key = node.expression or node.expressions[0]
+        return f"{outer}.{key.name}" if key.is_string or isinstance(key, exp.Identifier) else None
+    return None
 
 
 def _mentioned(tree: exp.Expr) -> list[str]:

@@ -52,11 +52,8 @@ def _records(text: str, dialect: _Dialect, done: int, goes_on: bool) -> tuple[pa
 
 
 def _rows(records: pa.ListArray, dialect: _Dialect, done: int) -> Rows:
-    names, counts, header = (
-        dialect.names,
-        pc.list_value_length(records).to_numpy(),
-        dialect.separator.join(dialect.names),
-    )
+    names, counts = dialect.names, pc.list_value_length(records).to_numpy()
+    header = dialect.separator.join(names)
     numbers, whole = done + 1 + np.arange(len(records)), counts == len(names)
     if len(names) > 1 and pc.equal(records.values, names[0]).true_count:  # Files that were joined repeat their header.
         whole &= np.asarray(pc.not_equal(pc.binary_join(records, dialect.separator), header))
@@ -118,11 +115,7 @@ def _quoted(lines: list[str], dialect: _Dialect, done: int, goes_on: bool) -> tu
     while (start := reader.line_num) < len(lines):
         try:
             cells: list[str] | None = next(reader)
-            if (
-                reader.line_num > start + 1
-                and not dialect.quoting
-                and _are_rows(lines[start : reader.line_num], dialect)
-            ):
+            if reader.line_num > start + 1 and _are_rows(lines[start : reader.line_num], dialect):
                 cells = None
         except csv.Error as error:
             is_open = "end of data" in str(error)
@@ -139,9 +132,9 @@ def _quoted(lines: list[str], dialect: _Dialect, done: int, goes_on: bool) -> tu
 
 
 def _are_rows(lines: list[str], dialect: _Dialect) -> bool:
-    """A quoted cell may span lines, but not lines that would each be a row."""
+    """A quoted cell may span lines, but not lines that would each be a row, unless the quoting was given."""
     first, *later = (line.count(dialect.separator) >= len(dialect.names) - 1 for line in lines)
-    return first and any(later)
+    return not dialect.quoting and first and any(later)
 
 
 def _salvaged(line: str, separator: str) -> list[str]:

@@ -84,9 +84,8 @@ def _leaves(values: list[Any], name: str, depth: int) -> Iterator[str]:
     if (kinds := set(map(type, values))) - {list, dict, type(None)} or (name and kinds == {type(None)}):
         yield name
     if list in kinds:
-        yield from _leaves(
-            [each for value in values if type(value) is list for each in _entries(value)], name, depth + 1
-        )
+        entries = [each for value in values if type(value) is list for each in _entries(value)]
+        yield from _leaves(entries, name, depth + 1)
     fields = defaultdict(list)
     for record in (value for value in values if type(value) is dict) if dict in kinds else ():
         for key, value in record.items():

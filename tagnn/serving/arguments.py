@@ -48,9 +48,8 @@ def item_list(values: Any, what: str) -> pa.Array | None:
     if isinstance(values, os.PathLike):
         return _in_files(os.fspath(values), what)
     if hasattr(values, "columns"):
-        frame = (
-            values.reset_index() if usual("item", [str(getattr(getattr(values, "index", 0), "name", ""))]) else values
-        )
+        index = getattr(getattr(values, "index", None), "name", None)  # Pandas may hold the items there.
+        frame = values.reset_index() if usual("item", [str(index)]) else values
         names = list(getattr(frame, "column_names", frame.columns))
         return ids_of(frame[names[_item_column(list(map(str, names)), what)]], what)
     if isinstance(values, str):
@@ -61,7 +60,7 @@ def item_list(values: Any, what: str) -> pa.Array | None:
 
 
 def item_setting(setting: list[str] | str | None, what: str) -> pa.Array | None:
-    """On a command line, text without brackets names a file if there is one, or if it ends like one."""
+    """On a command line, text without brackets names a file if that or its folder exists, or if it ends like one."""
     if isinstance(setting, str):
         path = os.path.expanduser(setting)
         is_path = (

@@ -57,9 +57,8 @@ class Card(BaseModel):
     def rules_for_files(self, files: Sequence[Location], given: LogSettings) -> LogSettings:
         changes = given.model_dump(exclude_unset=True, exclude={"columns"})
         columns = self.columns.model_copy(update=given.columns.model_dump(exclude_unset=True))
-        return self.rules_for(
-            first_rows(files, self._passed_on().model_copy(update=changes | {"columns": columns}))[1], given
-        )
+        _, rows = first_rows(files, self._passed_on().model_copy(update=changes | {"columns": columns}))
+        return self.rules_for(rows, given)
 
     def time_format_for(self, cells: pa.Array) -> str | None:
         """The format that training was given, unless these times are spelt otherwise."""
