@@ -1,6 +1,7 @@
 """Clients that stall, and a disk that fills, against the real server on loopback."""
 
 import resource
+import selectors
 import shutil
 import socket
 import time
@@ -45,10 +46,14 @@ def test_endless_headers_are_cut_off():
 def test_stalled_bodies_and_unread_answers_hold_bounded_memory():
     large = HEAD + b"Content-Length: 2000000\r\n\r\n" + b" " * 1_999_999
     with serving(MODEL, "request_seconds=600") as (_, client), ExitStack() as stack:
-        for _ in range(100):
+        stalled = [stack.enter_context(connected(client)) for _ in range(100)]
+        for connection in stalled:
             with suppress(ConnectionError):
-                (last := stack.enter_context(connected(client))).sendall(large)
-        assert is_closed(last)
+                connection.sendall(large)
+        with selectors.DefaultSelector() as closing:
+            for connection in stalled:
+                closing.register(connection, selectors.EVENT_READ)
+            eventually(lambda: len(closing.select(0)) >= 30)  # 128 MiB holds 67 of them.
         with pytest.raises(ConnectionError):
             stack.enter_context(connected(client)).sendall(WHOLE * 500_000)
         assert client.post("/recommend", json={"items": []}).status_code == 200
