@@ -83,7 +83,7 @@ class Recommender:
         exclude: Listed,
         allow: Listed,
         hide_seen: bool,
-        replay: bool,
+        replay: bool = False,
     ) -> Asked:
         """The first half of ``recommend``, which finds any mistake in its arguments."""
         engine, names = self.engine, ids_of(items, "items")
