@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from tagnn.data.requests import Requests
@@ -31,7 +32,7 @@ class Scored(NamedTuple):
 def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
     """A session that began before the model's learning ended is left out. An unknown target is a miss.
 
-    A model of a log without times can't tell, and takes every session for a later one.
+    For a model of a log without times, that is a session which the model's index holds.
     """
     facts, learnt, timeless = Facts(engine.store), engine.card.learnt_until_ms, engine.card.timeless
     tables, recommended = [], np.zeros(len(engine.store.items), bool)
@@ -40,7 +41,7 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
         starts = requests.offsets[:-1]
         if not timeless and np.isnan(requests.times).any():
             raise UserError("this log has no times, so nothing shows that it is later than what the model has learnt.")
-        later = (requests.times[starts] > learnt) | timeless
+        later = ~_stored(engine, requests) if timeless else requests.times[starts] > learnt
         repeats = _repeats(requests)
         counts["Sessions"] += int(later.sum())
         counts["Sessions left out, as too early"] += int((~later).sum())
@@ -67,13 +68,24 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
             known["repeated"] |= repeats[places]
             tables.append(pa.table(named | known | {"rank": ranks.numpy()}))
     if not tables:
-        raise UserError(
-            f"no session of two or more events starts after {iso(learnt)}, where the model's learning ends. "
-            "Give a later log."
-        )
+        late = "is new to the model" if timeless else f"starts after {iso(learnt)}, where the model's learning ends"
+        raise UserError(f"no session of two or more events {late}. Give a later log.")
     samples = pa.concat_tables(tables)
     rank_counts = np.bincount(samples["rank"].to_numpy() - 1, minlength=DEPTH)
     return Scored(samples, summarise(torch.from_numpy(rank_counts), torch.from_numpy(recommended)), counts)
+
+
+def _stored(engine: Engine, requests: Requests) -> Array:
+    """Whether the index has a session with each one's id, user and first known item."""
+
+    def keys(sessions: pa.Array, users: Array, items: Array) -> pa.Array:
+        parts = (pa.array(users), pa.array(items), sessions)
+        return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
+
+    asked, index = engine.queries(requests), engine.store.index
+    firsts = np.where(asked.shortest > 0, np.append(asked.items, UNKNOWN)[asked.offsets[:-1]], UNKNOWN)
+    stored = keys(engine.store.tables["sessions"]["id"], index.session_user, index.items[index.session_offsets[:-1]])
+    return np.asarray(pc.is_in(keys(requests.sessions, asked.user, firsts), stored.combine_chunks()))
 
 
 def _repeats(requests: Requests) -> Array:

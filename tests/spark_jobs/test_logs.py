@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
@@ -14,9 +15,12 @@ from spark_jobs.prepare import funnel
 from spark_jobs.strays import late_days
 from tagnn import Recommender
 from tagnn.cli import parse
-from tagnn.config import Settings
+from tagnn.config import LogSettings, Settings
 from tagnn.data.demo import DemoSettings, generate
+from tagnn.data.location import Location
+from tagnn.data.spool import spooled
 from tagnn.errors import UserError
+from tagnn.evaluation.later import score_later
 from tagnn.training.stages import train
 from tests.helpers import contents, events_of, samples_of, save_csv, sessions_in
 
@@ -196,6 +200,13 @@ def test_without_times_the_order_is_learnt_and_served_as_it_was_scored(prepare, 
     recommender, asked = Recommender.load(folder / "model"), ["topic0-item6", "topic0-item7"]
     assert "topic0-item8" in dict(recommender.recommend(asked, k=3))
     assert recommender.recommend(asked, times=[T, T + 900]) == recommender.recommend(asked)
+    later = generate(DemoSettings(users=10, items=25, sessions=20, seed=1)).select(["session", "item"]).to_pandas()
+    pd.concat(
+        [pd.DataFrame(events_of(prepared))[["session", "item"]], later.assign(session="new-" + later["session"])]
+    ).to_csv(tmp_path / "both.csv", index=False)
+    with spooled([Location.of(tmp_path / "both.csv")], LogSettings()) as spool:
+        counts = score_later(recommender.engine, spool.parts).counts
+    assert (counts["Sessions"], counts["Sessions left out, as too early"]) == (20, 300)
 
 
 def test_nested_rows_of_a_table_are_so_many_events(prepare, spark):
