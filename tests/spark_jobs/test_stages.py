@@ -18,7 +18,8 @@ def ran(capsys):
 @pytest.fixture
 def copy(demo, tmp_path, capsys):
     capsys.readouterr()
-    return Path(shutil.copytree(demo.folder.path, tmp_path / "dt=1 [é]"))
+    holds = shutil.ignore_patterns("hold-*")  # of the runs that other tests have left unfinished
+    return Path(shutil.copytree(demo.folder.path, tmp_path / "dt=1 [é]", ignore=holds))
 
 
 def test_changing_k_only_builds_graphs_again(prepare, demo, demo_log, copy, capsys):
