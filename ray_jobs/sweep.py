@@ -27,7 +27,7 @@ def main(settings: SweepSettings) -> None:
             from ray_jobs.search import search
             from ray_jobs.trial import Setup
 
-            setup = Setup(settings, folder, {key: (data.folder, data.manifest) for key, data in prepared.items()})
+            setup = Setup(settings, folder, prepared)
             outcomes = search(setup)
     print(leaderboard(outcomes))
     if sum(outcome.over for outcome in outcomes) < settings.sweep.trials:

@@ -13,8 +13,7 @@ from ray.tune.trainable import wrap_function
 from ray_jobs.settings import Point, SweepSettings
 from ray_jobs.stopping import Stopper
 from tagnn.config import Settings
-from tagnn.data.location import Location
-from tagnn.data.prepared import Manifest, Prepared
+from tagnn.data.prepared import Prepared
 from tagnn.training.inputs import graph_key
 from tagnn.training.stages import new_run
 from tagnn.training.state import State
@@ -25,13 +24,13 @@ class Setup(NamedTuple):
 
     settings: SweepSettings
     folder: Path
-    prepared: dict[str, tuple[Location, Manifest]]  # by graph_key
+    prepared: dict[str, Prepared]  # by graph_key
 
     def settings_at(self, point: Point, **more: Any) -> Settings:
         return self.settings.trial(point | {"data.prepared": str(self.data_at(point).folder)} | more)
 
     def data_at(self, point: Point) -> Prepared:
-        return Prepared(*self.prepared[graph_key(self.settings.trial(point))])
+        return self.prepared[graph_key(self.settings.trial(point))]
 
     def trial_folder(self, name: str) -> Path:
         return self.folder / "trials" / name
