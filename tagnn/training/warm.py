@@ -1,7 +1,7 @@
 """A warm start: an earlier model's weights, in a model of today's items and users."""
 
 from tagnn.config import ModelSettings
-from tagnn.data.store import UNKNOWN, Ids
+from tagnn.data.store import UNKNOWN
 from tagnn.errors import UserError
 from tagnn.models.base import Model
 from tagnn.models.baselines.counting import Counting
@@ -27,7 +27,11 @@ def warm_start(model: Model, folder: str, allow_shrinking: bool) -> str:
     """
     require_same_model(model.settings, folder)
     _, old = load_model(folder)
-    lost = {kind: _lost(getattr(old.store, kind), getattr(model.store, kind)) for kind in ("items", "users")}
+    old_rows, lost = {}, {}  # each new id's row in the old model; how many old ids have vanished, and of how many
+    for kind in ("items", "users"):
+        ids = getattr(old.store, kind)
+        old_rows[kind] = ids.numbers(getattr(model.store, kind).ids.combine_chunks())
+        lost[kind] = len(ids) - int((old_rows[kind] != UNKNOWN).sum()), len(ids)
     if lost["items"][0] == lost["items"][1]:
         raise UserError(f"init_from={folder} knows none of this log's items. Is it a model of another log?")
     counts = " and ".join(f"{count:,} of its {total:,} {kind}" for kind, (count, total) in lost.items())
@@ -38,14 +42,9 @@ def warm_start(model: Model, folder: str, allow_shrinking: bool) -> str:
         )
     weights, fresh = old.state_dict(), model.state_dict()
     for name, kind in model.ROWS_BY_ID.items():
-        rows = getattr(old.store, kind).numbers(getattr(model.store, kind).ids.combine_chunks())
+        rows = old_rows[kind]
         known = (rows != UNKNOWN).nonzero()[0]
         fresh[name][known] = weights[name][rows[known]]
         weights[name] = fresh[name]
     model.load_state_dict(weights)
     return f"Starting from {folder}. {counts} are not in this log, and are dropped."
-
-
-def _lost(old: Ids, new: Ids) -> tuple[int, int]:
-    """How many of the old ids have vanished, and how many there were."""
-    return len(old) - int((old.numbers(new.ids.combine_chunks()) != UNKNOWN).sum()), len(old)
