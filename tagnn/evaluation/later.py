@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 
 from tagnn.data.requests import Requests
-from tagnn.data.store import UNKNOWN
+from tagnn.data.store import UNKNOWN, Store
 from tagnn.data.times import iso
 from tagnn.errors import UserError
 from tagnn.evaluation.facts import Facts
@@ -37,11 +37,12 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
     facts, learnt, timeless = Facts(engine.store), engine.card.learnt_until_ms, engine.card.timeless
     tables, recommended = [], np.zeros(len(engine.store.items), bool)
     counts = dict.fromkeys(("Sessions", "Sessions left out, as too early", "Unknown targets", "Fallbacks"), 0)
+    stored = _stored_keys(engine.store) if timeless else None
     for requests in parts:
         starts = requests.offsets[:-1]
         if not timeless and np.isnan(requests.times).any():
             raise UserError("this log has no times, so nothing shows that it is later than what the model has learnt.")
-        later = ~_stored(engine, requests) if timeless else requests.times[starts] > learnt
+        later = _are_new(engine, requests, stored) if timeless else requests.times[starts] > learnt
         repeats = _repeats(requests)
         counts["Sessions"] += int(later.sum())
         counts["Sessions left out, as too early"] += int((~later).sum())
@@ -75,17 +76,21 @@ def score_later(engine: Engine, parts: Iterable[Requests]) -> Scored:
     return Scored(samples, summarise(torch.from_numpy(rank_counts), torch.from_numpy(recommended)), counts)
 
 
-def _stored(engine: Engine, requests: Requests) -> Array:
-    """Whether the index has a session with each one's id, user and first known item."""
+def _session_keys(sessions: pa.Array, users: Array, first_items: Array) -> pa.Array:
+    """Without times, a session is known by its id, its user and its first known item."""
+    parts = (pa.array(users), pa.array(first_items), sessions)
+    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
 
-    def keys(sessions: pa.Array, users: Array, items: Array) -> pa.Array:
-        parts = (pa.array(users), pa.array(items), sessions)
-        return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
 
-    asked, index = engine.queries(requests), engine.store.index
+def _stored_keys(store: Store) -> pa.Array:
+    index, sessions = store.index, store.tables["sessions"]["id"].combine_chunks()
+    return _session_keys(sessions, index.session_user, index.items[index.session_offsets[:-1]])
+
+
+def _are_new(engine: Engine, requests: Requests, stored: pa.Array) -> Array:
+    asked = engine.queries(requests)
     firsts = np.where(asked.shortest > 0, np.append(asked.items, UNKNOWN)[asked.offsets[:-1]], UNKNOWN)
-    stored = keys(engine.store.tables["sessions"]["id"], index.session_user, index.items[index.session_offsets[:-1]])
-    return np.asarray(pc.is_in(keys(requests.sessions, asked.user, firsts), stored.combine_chunks()))
+    return ~np.asarray(pc.is_in(_session_keys(requests.sessions, asked.user, firsts), stored))
 
 
 def _repeats(requests: Requests) -> Array:
