@@ -28,6 +28,7 @@ def write_answers(
     spark: SparkSession, settings: RecommendSettings, table: str | None, card: Card, files: list[Location]
 ) -> int:
     """Returns how many sessions were answered."""
+    lists = settings.item_lists()
     if table:
         layout, rows = from_table(spark, table, card.rules_for(first_rows_of(spark, table), settings.data))
     else:
@@ -45,8 +46,7 @@ def write_answers(
     shared = not owners.where(F.col("users") > 1).isEmpty()
     groups = max(spark.sparkContext.defaultParallelism, count // _GROUP_EVENTS)
     grouped = events.withColumn("group", F.pmod(F.xxhash64(F.coalesce("session", "user")), groups))
-    folder, target, lists = str(Location.of(settings.model_dir)), Location.of(settings.output), settings.item_lists()
-    closed = closed_to(files)
+    folder, target = str(Location.of(settings.model_dir)), Location.of(settings.output)
 
     def answer(group: pa.Table) -> pa.Table:
         from tagnn.serving.bulk import answer_rows
@@ -58,7 +58,7 @@ def write_answers(
 
     columns = "session string, rank int, item string, score double" + ", user string" * shared
     save(grouped.repartition(4 * groups, "group").groupBy("group").applyInArrow(answer, columns), target)
-    withhold(target, closed)
+    withhold(target, closed_to(files))
     rows.unpersist()
     return load(spark, target).where(F.col("rank") == 1).count()
 
