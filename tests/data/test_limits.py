@@ -53,7 +53,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_of_two_gigabytes(saved, tmp_p
 
 def test_wide_json_rows_are_read_in_bounded_memory(saved):
     row = json.dumps({"user": "u", "item": "a", "time": 1_800_000_000, "page": "x" * 10_000}) + "\n"
-    file = saved(gzip.compress(row.encode() * 1000) * 100)
+    file = saved(gzip.compress(row.encode() * 1000) * 100, "log.jsonl.gz")
     code = (
         f"from tests.helpers import requests_in; print(len(requests_in({str(file)!r})[0].items))\n"
         "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
